@@ -1,0 +1,2 @@
+# make lint
+conda lint golangci-lint=(devel)

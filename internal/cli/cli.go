@@ -1,0 +1,115 @@
+// Package cli is the command line: it reads flags, calls the package that does the work, and prints.
+// Each command has a file of its own name, which registers it.
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpudibs/gpudibs/internal/term"
+	"github.com/gpudibs/gpudibs/internal/tree"
+)
+
+// app is what every command shares.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	sim            string // --sim, or DIBS_SIM
+}
+
+// The headings in `dibs --help`.
+const (
+	groupJobs      = "jobs"
+	groupMachine   = "machine"
+	groupTools     = "tools"
+	groupPlatforms = "platforms"
+)
+
+var (
+	commands []func(*app) *cobra.Command
+	// aliases maps the names under which dibs is also installed to the commands that they stand for.
+	aliases = map[string][]string{}
+)
+
+func register(constructors ...func(*app) *cobra.Command) {
+	commands = append(commands, constructors...)
+}
+
+// Main runs the command line in os.Args and returns its exit code.
+func Main() int {
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	root := a.root()
+	root.SetArgs(append(aliases[filepath.Base(os.Args[0])], os.Args[1:]...))
+	command, err := root.ExecuteC()
+	if err == nil {
+		return 0
+	}
+	exit := &exitError{code: failureCode(command), err: err}
+	errors.As(err, &exit)
+	if exit.err != nil {
+		fmt.Fprintln(a.stderr, "dibs:", term.CleanLines(err.Error()))
+	}
+	return exit.code
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "dibs",
+		Short: "Run GPU jobs on shared NVIDIA and AMD machines",
+		Long: `dibs runs GPU jobs on machines that people share. A job gets the GPUs it was
+promised, sees no others, and waits its turn when they are taken.`,
+		Example: `  dibs run -- python train.py
+  dibs --sim h100x8 run --gpus 2 -- printenv CUDA_VISIBLE_DEVICES`,
+		Version:       tree.Version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.PersistentFlags().StringVar(&a.sim, "sim", os.Getenv("DIBS_SIM"),
+		"use a simulated `HOST`: h100x8, mi210x8, mi300x-cpx, mixed or a machine file")
+	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		return fmt.Errorf("%w (see `%s --help`)", err, command.CommandPath())
+	})
+	root.AddGroup(
+		&cobra.Group{ID: groupJobs, Title: "Jobs:"},
+		&cobra.Group{ID: groupMachine, Title: "The machine:"},
+		&cobra.Group{ID: groupTools, Title: "Tools:"},
+		&cobra.Group{ID: groupPlatforms, Title: "Containers and clusters:"},
+	)
+	for _, constructor := range commands {
+		root.AddCommand(constructor(a))
+	}
+	return root
+}
+
+// parent makes a command that only holds others, and refuses an unknown one.
+func parent(use, short string, children ...*cobra.Command) *cobra.Command {
+	command := &cobra.Command{
+		Use: use, Short: short, GroupID: groupPlatforms, Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
+	}
+	command.AddCommand(children...)
+	return command
+}
+
+// say prints one line for the person on standard error.
+func (a *app) say(line string) {
+	fmt.Fprintln(a.stderr, "dibs:", term.Clean(line))
+}
+
+// jsonFlag adds --json to a command that reports.
+func jsonFlag(command *cobra.Command) *bool {
+	return command.Flags().Bool("json", false, "print JSON")
+}
+
+func printJSON[T any](w io.Writer, report T) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(report)
+}
