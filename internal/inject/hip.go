@@ -2,6 +2,9 @@ package inject
 
 import (
 	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/gpudibs/gpudibs/internal/gpu"
 )
@@ -29,6 +32,8 @@ func (b *builder) hip() error {
 	if err != nil {
 		return err
 	}
-	b.prepend("LD_AUDIT", shim)
+	// The shim of a job around this one would count everything a second time.
+	others := slices.DeleteFunc(filepath.SplitList(b.getenv("LD_AUDIT")), func(path string) bool { return filepath.Base(path) == hipShim })
+	b.setenv("LD_AUDIT", strings.Join(append([]string{shim}, others...), ":"))
 	return nil
 }

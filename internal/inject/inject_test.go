@@ -43,7 +43,7 @@ func mustPrepare(t *testing.T, options Options, job Job) Plan {
 
 func TestABudgetGetsAnAccountAndKeepsTheJobsOwnSettings(t *testing.T) {
 	job := amdJob(t, "my tools")
-	job.Env = []string{"LD_AUDIT=theirs.so"}
+	job.Env = []string{"LD_AUDIT=/outer/" + hipShim + ":theirs.so"}
 	plan := mustPrepare(t, Options{Budget: units.GiB, Defrag: true}, job)
 	account, err := budget.Join(plan.Set[budget.Env])
 	if err != nil {
