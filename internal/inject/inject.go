@@ -128,6 +128,9 @@ func (b *builder) nvidia() error {
 	if err := b.cuda(); err != nil {
 		return err
 	}
+	if b.Budget > 0 {
+		b.nvml()
+	}
 	if b.Defrag {
 		b.setenv(EnvDefrag, "1")
 	}
