@@ -2,7 +2,10 @@
 
 GO      ?= go
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
-GOBUILD  = $(GO) build -trimpath -ldflags '-s -w -X github.com/gpudibs/gpudibs/internal/tree.version=$(VERSION)'
+GOBUILD  = $(GO) build -ldflags '-s -w -X github.com/gpudibs/gpudibs/internal/tree.version=$(VERSION)'
+
+# go-nvml binds every NVML call, the deprecated ones too.
+export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
 .PHONY: all test lint e2e bench gpu-test clean FORCE
 
@@ -31,7 +34,7 @@ bench: all
 HAVE_GO := $(shell command -v $(GO))
 
 bin/gpu.test: FORCE
-	$(GO) test -c -trimpath -ldflags '-s -w' -tags gpu -o $@ ./e2e/gpu
+	$(GO) test -c -ldflags '-s -w' -tags gpu -o $@ ./e2e/gpu
 
 gpu-test: $(if $(HAVE_GO),all bin/gpu.test)
 	bin/gpu.test -test.v $(TESTFLAGS)

@@ -53,6 +53,7 @@ type GPU struct {
 	Partition *Partition  `json:"partition,omitempty"`
 
 	// Order ranks the GPU in its runtime's own list: by KFD node for AMD, fastest first for NVIDIA.
+	// Ties go by index.
 	Order int `json:"runtime_order"`
 	// Nodes are the device files that a job needs for this GPU, beside the driver's control nodes.
 	// The first is /dev/nvidiaN, which the MIG instances of a card share, or the render node.
@@ -111,6 +112,17 @@ func (g GPU) Card() PCIAddress {
 		return g.Partition.Card
 	}
 	return g.PCI
+}
+
+// Label is the model, with the partition if it is one: h100, mi300x/3, h100/1g.10gb.
+func (g GPU) Label() string {
+	switch {
+	case g.Partition == nil:
+		return g.Model
+	case g.IsMIG() && g.Partition.Mode != "":
+		return g.Model + "/" + g.Partition.Mode
+	}
+	return fmt.Sprintf("%s/%d", g.Model, g.Partition.Number)
 }
 
 // IsMIG reports whether this is an NVIDIA MIG instance, which masks can name only by UUID.

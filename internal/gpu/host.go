@@ -81,3 +81,25 @@ func (h *Host) Find(name string) (List, error) {
 	}
 	return found, nil
 }
+
+// Unusable says why this process cannot compute on a GPU, or nothing if it can.
+func (h *Host) Unusable(g GPU) string {
+	node, reach := "its device node", g.Reach
+	if len(g.Nodes) > 0 {
+		node = g.Nodes[0]
+	}
+	if driver := h.Drivers[g.Vendor]; reach == Reachable && driver.Reach != Reachable && len(driver.ControlNodes) > 0 {
+		node, reach = driver.ControlNodes[0], driver.Reach
+	}
+	switch {
+	case g.Fault != "":
+		return "broken: " + g.Fault
+	case reach == Refused:
+		return "out of reach: a device cgroup refuses " + node
+	case reach == Forbidden:
+		return "out of reach: no permission to open " + node
+	case reach != Reachable:
+		return "out of reach: " + node + " is not here"
+	}
+	return ""
+}

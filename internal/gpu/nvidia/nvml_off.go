@@ -1,0 +1,13 @@
+//go:build !cgo
+
+package nvidia
+
+import (
+	"fmt"
+
+	"github.com/gpudibs/gpudibs/internal/gpu"
+)
+
+func systemLibrary(string, gpu.Detail) (gpu.List, string, error) {
+	return nil, "", fmt.Errorf("%w by a dibs that was built without cgo", errNoLibrary)
+}

@@ -1,0 +1,117 @@
+package sim
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/textfile"
+	"github.com/gpudibs/gpudibs/internal/units"
+)
+
+// Limits of a machine file.
+const (
+	MaxFileSize = 4 * units.MiB
+	MaxGPUs     = 256
+)
+
+// Load gives the built-in machine of that name, or else the one in that file.
+func Load(name string) (*gpu.Host, error) {
+	if gpus := builtin(name); gpus != nil {
+		return complete(&gpu.Host{GPUs: gpus}, name), nil
+	}
+	text, err := textfile.Read(name, MaxFileSize)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("no simulated machine is called %q: choose %s, or a file that `dibs gpus --json` wrote", name, strings.Join(Names(), ", "))
+	} else if err != nil {
+		return nil, fmt.Errorf("machine file: %w", err)
+	}
+	host, err := Parse(text.Data)
+	if err != nil {
+		return nil, fmt.Errorf("machine file %s: %w", name, err)
+	}
+	if host.Simulated, err = filepath.Abs(name); err != nil {
+		return nil, err
+	}
+	return host, nil
+}
+
+// Parse reads a machine file. Each GPU needs only its vendor, model, pci and memory_bytes.
+func Parse(data []byte) (*gpu.Host, error) {
+	var host gpu.Host
+	if err := json.Unmarshal(data, &host); err != nil {
+		return nil, explain(data, err)
+	}
+	switch {
+	case host.Format > gpu.HostFormat:
+		return nil, fmt.Errorf("it has format %d, and this dibs reads up to %d: upgrade dibs", host.Format, gpu.HostFormat)
+	case host.GPUs == nil:
+		return nil, errors.New(`it has no "gpus" list, as ` + "`dibs gpus --json` writes")
+	case len(host.GPUs) > MaxGPUs:
+		return nil, fmt.Errorf("it has %d GPUs, past the limit of %d", len(host.GPUs), MaxGPUs)
+	}
+	type place struct {
+		gpu.PCIAddress
+		partition int
+	}
+	seen := map[place]int{}
+	for i, g := range host.GPUs {
+		at := place{g.PCI, 0}
+		if g.Partition != nil {
+			at.partition = g.Partition.Number
+		}
+		first, twice := seen[at]
+		switch {
+		case g.Vendor != gpu.AMD && g.Vendor != gpu.NVIDIA:
+			return nil, fmt.Errorf(`GPU %d has the vendor %q: write "amd" or "nvidia"`, i, g.Vendor)
+		case g.Model == "" && g.Fault == "" && g.Reach == gpu.Reachable:
+			return nil, fmt.Errorf(`GPU %d has no "model"`, i)
+		case strings.ContainsFunc(g.UUID, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`,/"`, r) }):
+			return nil, fmt.Errorf("GPU %d has the UUID %q, which no mask could hold", i, g.UUID)
+		case twice:
+			return nil, fmt.Errorf(`GPUs %d and %d both have the "pci" address %s`, first, i, g.PCI)
+		}
+		seen[at] = i
+	}
+	return complete(&host, "file"), nil
+}
+
+// explain adds the line to an error from the JSON decoder.
+func explain(data []byte, err error) error {
+	line := func(offset int64) int { return 1 + bytes.Count(data[:min(int(offset), len(data))], []byte("\n")) }
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("line %d is not JSON: %w", line(syntax.Offset), err)
+	}
+	if kind, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("line %d: %q cannot be a JSON %s", line(kind.Offset), kind.Field, kind.Value)
+	}
+	return err
+}
+
+// complete numbers the GPUs, and makes up the device files that a short description leaves out.
+func complete(host *gpu.Host, name string) *gpu.Host {
+	host.Simulated = name
+	host.Number()
+	if host.Drivers == nil {
+		host.Drivers = map[gpu.Vendor]gpu.Driver{}
+	}
+	for i := range host.GPUs {
+		g := &host.GPUs[i]
+		node, control := amdNode(i), []string{"/dev/kfd"}
+		if g.Vendor == gpu.NVIDIA {
+			node, control = nvidiaNode(i), []string{"/dev/nvidiactl", "/dev/nvidia-uvm"}
+		}
+		if len(g.Nodes) == 0 && g.Fault == "" {
+			g.Nodes = []string{node}
+		}
+		if _, known := host.Drivers[g.Vendor]; !known {
+			host.Drivers[g.Vendor] = gpu.Driver{ControlNodes: control}
+		}
+	}
+	return host
+}
