@@ -1,0 +1,112 @@
+// Package container renders an access plan as a command line for Podman or Docker. It runs the
+// engine to ask about itself and the image, and to remove what a job left; package job runs
+// the container. It imports no engine's client library.
+package container
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+)
+
+// Dialect is an engine's name, and the flags that it understands.
+type Dialect string
+
+// The engines.
+const (
+	Podman Dialect = "podman"
+	Docker Dialect = "docker"
+)
+
+// Engine is an installed engine, as it describes itself.
+type Engine struct {
+	Path     string
+	Dialect  Dialect
+	Rootless bool
+	Runtime  string // Podman's OCI runtime
+	// Profile is the seccomp profile that the site made the default. It is empty for the stock one.
+	Profile string
+}
+
+// Find locates an engine by name. With no name it takes Podman if that is installed, else Docker.
+func Find(name string) (Engine, error) {
+	candidates := []Dialect{Podman, Docker}
+	if name != "" {
+		if !slices.Contains(candidates, Dialect(name)) {
+			return Engine{}, fmt.Errorf("--engine takes podman or docker, not %q", name)
+		}
+		candidates = []Dialect{Dialect(name)}
+	}
+	for _, dialect := range candidates {
+		if path, err := exec.LookPath(string(dialect)); err == nil {
+			return Engine{Path: path, Dialect: dialect}, nil
+		}
+	}
+	return Engine{}, fmt.Errorf("no %s is on PATH: install it, or use `dibs run` without a container", cmp.Or(name, "podman or docker"))
+}
+
+// info has what we need of either engine's `info`.
+type info struct {
+	Host *struct { // Podman's, also when it is installed as docker
+		Hostname   string
+		OCIRuntime struct{ Name string }
+		Security   struct {
+			Rootless           bool
+			SeccompProfilePath string
+		}
+	}
+	Name            string
+	SecurityOptions []string
+	ServerErrors    []string
+}
+
+// Describe asks the engine how it is set up, and so finds a stopped daemon before any wait for GPUs.
+// For rootless Podman this also starts the pause process, which must not be a job's to end.
+func (e Engine) Describe() (Engine, error) {
+	out, err := e.output("info", "--format", "{{json .}}")
+	if err != nil {
+		return e, err
+	}
+	var about info
+	_ = json.Unmarshal(out, &about) // an engine that answers in another form counts as a stock one
+	if len(about.ServerErrors) > 0 {
+		return e, fmt.Errorf("%s does not answer: %s", e.Dialect, strings.Join(about.ServerErrors, "; "))
+	}
+	machine, address := about.Name, os.Getenv("DOCKER_HOST")
+	if host := about.Host; host != nil {
+		machine, address = host.Hostname, os.Getenv("CONTAINER_HOST")
+		e.Dialect, e.Rootless, e.Runtime, e.Profile = Podman, host.Security.Rootless, host.OCIRuntime.Name, host.Security.SeccompProfilePath
+	}
+	for _, option := range about.SecurityOptions {
+		e.Rootless = e.Rootless || option == "name=rootless"
+		if profile, ok := strings.CutPrefix(option, "name=seccomp,profile="); ok {
+			e.Profile = profile
+		}
+	}
+	if !strings.HasPrefix(e.Profile, "/") || e.Profile == "/usr/share/containers/seccomp.json" {
+		e.Profile = ""
+	}
+	if here, _ := os.Hostname(); machine != "" && machine != here && !strings.HasPrefix(address, "unix://") {
+		return e, fmt.Errorf("%s would start the container on %s, but dibs leases the GPUs of %s: run dibs there", e.Dialect, machine, here)
+	}
+	return e, nil
+}
+
+// output runs the engine. An error holds the engine's own words.
+func (e Engine) output(args ...string) ([]byte, error) {
+	out, err := exec.Command(e.Path, args...).Output()
+	var exit *exec.ExitError
+	if errors.As(err, &exit) && len(bytes.TrimSpace(exit.Stderr)) > 0 {
+		err = errors.New(string(bytes.TrimSpace(exit.Stderr)))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s %s: %w", e.Dialect, args[0], err)
+	}
+	return out, nil
+}

@@ -1,0 +1,105 @@
+package container
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Check refuses the flags that would take a container past its lease or out of its sandbox. It
+// guards against habit: whoever may run the engine can do so without dibs.
+func (c Command) Check() error {
+	for _, f := range c.flags {
+		if why := objection(f); why != "" {
+			return fmt.Errorf("%s %s", f, why)
+		}
+	}
+	return nil
+}
+
+func objection(f flag) string {
+	const chooseInstead = "leave it out, and choose GPUs with dibs's --gpus or --gpu-ids, before the --"
+	switch f.name {
+	case "privileged":
+		if f.on() {
+			return "would give the container every GPU and turn seccomp off: leave it out, for the leased GPUs work without it"
+		}
+	case "gpus":
+		return "is the engine's own, and would add GPUs that are not leased: " + chooseInstead
+	case "security-opt":
+		if profile, ok := seccompOption(f); ok && profile == "unconfined" {
+			return "would turn the sandbox off: leave it out, for dibs's profile allows the calls that ROCm needs. To allow more, give seccomp=FILE"
+		}
+	case "device":
+		if source, _, _ := strings.Cut(f.value, ":"); leadsToGPUs(source) || isGPUKind(f.value) {
+			return "would add GPUs that are not leased: " + chooseInstead
+		}
+	case "volume", "mount":
+		if source := mountSource(f); leadsToGPUs(source) {
+			return "would show the container GPUs that are not leased: mount only what else you need of /dev"
+		}
+	case "device-cgroup-rule":
+		// 195 and 226 are the fixed majors of NVIDIA's cards and of render nodes.
+		if words := strings.Fields(strings.ReplaceAll(f.value, ":", " ")); len(words) > 0 &&
+			(words[0] == "a" || words[0] == "c" && len(words) > 1 && slices.Contains([]string{"*", "195", "226"}, words[1])) {
+			return "would let the container open GPUs that are not leased: " + chooseInstead
+		}
+	case "detach":
+		if f.on() {
+			return "would end the lease while the container runs: use dibs's --detach, before the --"
+		}
+	case "restart":
+		if f.value != "no" && f.value != "never" {
+			return "would start the container again after its lease has ended: leave it out"
+		}
+	case "rm":
+		if !f.on() {
+			return "would keep a container that could be started again without a lease: leave it out, and keep results in a volume"
+		}
+	}
+	return ""
+}
+
+// seccompOption reads --security-opt seccomp=VALUE, which Docker also takes with a colon.
+func seccompOption(f flag) (value string, ok bool) {
+	if rest, found := strings.CutPrefix(f.value, "seccomp"); found && f.name == "security-opt" && strings.IndexAny(rest, "=:") == 0 {
+		return rest[1:], true
+	}
+	return "", false
+}
+
+// leadsToGPUs reports whether a host's path is a GPU's node, or a folder of them. The drivers'
+// control nodes grant no GPU, so they do not count.
+func leadsToGPUs(path string) bool {
+	if !filepath.IsAbs(path) {
+		return false
+	}
+	resolved, _ := filepath.EvalSymlinks(path) // empty for a path that is not there
+	return slices.ContainsFunc([]string{filepath.Clean(path), resolved}, func(path string) bool {
+		number, isNVIDIA := strings.CutPrefix(path, "/dev/nvidia")
+		return path == "/dev" || isNVIDIA && number != "" && strings.Trim(number, "0123456789") == "" ||
+			slices.ContainsFunc([]string{"/dev/dri/", "/dev/nvidia-caps/"}, func(dir string) bool { return strings.HasPrefix(path+"/", dir) })
+	})
+}
+
+// isGPUKind reports whether a CDI name, such as nvidia.com/gpu=all, is a GPU's.
+func isGPUKind(name string) bool {
+	kind, _, isCDI := strings.Cut(name, "=")
+	return isCDI && !filepath.IsAbs(kind) && strings.HasSuffix(kind, "gpu")
+}
+
+func mountSource(f flag) string {
+	if f.name == "volume" {
+		if source, _, hasSource := strings.Cut(f.value, ":"); hasSource {
+			return source
+		}
+		return ""
+	}
+	for field := range strings.SplitSeq(f.value, ",") {
+		if key, value, _ := strings.Cut(strings.Trim(field, `"`), "="); strings.EqualFold(key, "source") || strings.EqualFold(key, "src") {
+			return value
+		}
+	}
+	return ""
+}

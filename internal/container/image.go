@@ -1,0 +1,176 @@
+package container
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/gpudibs/gpudibs/internal/textfile"
+)
+
+const (
+	// defaultPath is what both engines give an image that sets none.
+	defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	maxEnvFile  = 4 << 20
+)
+
+// Environment is the variables that a container would start with if dibs added none. It is nil
+// where the engine did not say.
+type Environment map[string]string
+
+// List gives the variables as NAME=VALUE.
+func (e Environment) List() []string {
+	var list []string
+	for name, value := range e {
+		list = append(list, name+"="+value)
+	}
+	slices.Sort(list)
+	return list
+}
+
+// add takes NAME=VALUE, or a bare name whose value is this process's.
+func (e Environment) add(entry string) {
+	name, value, hasValue := strings.Cut(entry, "=")
+	if !hasValue {
+		value, hasValue = os.LookupEnv(name)
+	}
+	if hasValue {
+		e[name] = value
+	}
+}
+
+// only keeps the flags with these names, as words.
+func (c Command) only(names ...string) []string {
+	var words []string
+	for _, f := range c.flags {
+		if slices.Contains(names, f.name) {
+			words = append(words, f.String())
+		}
+	}
+	return words
+}
+
+func (c Command) last(name string) string {
+	values := c.values(name)
+	if len(values) == 0 {
+		return ""
+	}
+	return values[len(values)-1]
+}
+
+// Pull fetches the image if `run` would, so that no GPU stands idle during a download.
+func (e Engine) Pull(c Command, progress io.Writer) error {
+	policy := cmp.Or(c.last("pull"), "missing")
+	if c.isOn("rootfs") || policy == "never" {
+		return nil
+	}
+	if _, err := e.imageEnv(c); err == nil && policy != "always" {
+		return nil
+	}
+	flags := c.only("platform", "quiet", "disable-content-trust", "arch", "os", "variant", "authfile", "cert-dir", "creds", "decryption-key", "tls-verify")
+	pull := exec.Command(e.Path, slices.Concat([]string{"pull"}, flags, []string{c.Image})...)
+	pull.Stdin, pull.Stdout, pull.Stderr = nil, progress, progress
+	if err := pull.Run(); err != nil {
+		return fmt.Errorf("%s could not pull %s: %w", e.Dialect, c.Image, err)
+	}
+	return nil
+}
+
+func (e Engine) imageEnv(c Command) ([]byte, error) {
+	if c.isOn("rootfs") {
+		return []byte("[]"), nil
+	}
+	return e.output("image", "inspect", "--format", "{{json .Config.Env}}", c.Image)
+}
+
+// Environment layers the image's variables and the command's as the engines do, so that dibs can
+// add to PATH and to the loader's lists without dropping what is there.
+func (e Engine) Environment(c Command) (Environment, error) {
+	var entries []string
+	// An image that cannot be inspected is for the engine to report, or to run all the same.
+	out, err := e.imageEnv(c)
+	known := err == nil && json.Unmarshal(out, &entries) == nil
+	env := Environment{"PATH": defaultPath}
+	for _, entry := range entries {
+		env.add(entry)
+	}
+	for _, name := range c.values("unsetenv") {
+		delete(env, name)
+	}
+	if c.isOn("unsetenv-all") {
+		clear(env)
+	}
+	if entries = nil; c.isOn("env-host") {
+		entries = os.Environ()
+	}
+	for _, path := range c.values("env-file") {
+		// A pipe, as from <(command), can be read only once, and that is the engine's turn.
+		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+			known = false
+			continue
+		}
+		lines, err := readEnvFile(path)
+		if err != nil {
+			return nil, err
+		}
+		entries = append(entries, lines...)
+	}
+	for _, entry := range append(entries, c.values("env")...) {
+		env.add(entry)
+	}
+	if !known {
+		return nil, nil
+	}
+	return env, nil
+}
+
+func readEnvFile(path string) ([]string, error) {
+	text, err := textfile.Read(path, maxEnvFile)
+	if err != nil {
+		return nil, fmt.Errorf("--env-file: %w", err)
+	}
+	var entries []string
+	for line := range strings.Lines(string(text.Data)) {
+		if line = strings.TrimLeft(strings.TrimSuffix(line, "\n"), " \t"); line != "" && line[0] != '#' {
+			entries = append(entries, line)
+		}
+	}
+	return entries, nil
+}
+
+// CanLoad has the image's own loader try one of our libraries, in a container with no GPU. It
+// returns the reason if the image cannot load it.
+func (e Engine) CanLoad(c Command, library string) error {
+	loader := "/lib64/ld-linux-x86-64.so.2"
+	if runtime.GOARCH == "arm64" {
+		loader = "/lib/ld-linux-aarch64.so.1"
+	}
+	inside := "/.gpudibs/" + filepath.Base(library)
+	out, err := exec.Command(e.Path, slices.Concat(
+		[]string{"run", "--rm", "--network=none", "--entrypoint=" + loader, mountFlag(library, inside, false)},
+		c.only("volume", "volumes-from", "mount", "rootfs", "platform", "arch", "user", "userns", "runtime", "ulimit", "cgroups", "cgroup-manager", "security-opt"),
+		[]string{c.Image, "--list", inside})...).CombinedOutput()
+	for line := range strings.Lines(string(out)) {
+		switch {
+		case strings.Contains(line, "ld-musl"):
+			return fmt.Errorf("%s is built on musl, and the library needs glibc", c.Image)
+		case strings.Contains(line, "GLIBC_") && strings.Contains(line, "not found"):
+			_, version, _ := strings.Cut(line, "GLIBC_")
+			version, _, _ = strings.Cut(version, "'")
+			return fmt.Errorf("%s has a glibc older than %s, which the library needs", c.Image, version)
+		case err != nil && strings.Contains(line, loader) && strings.Contains(strings.ToLower(line), "no such file"):
+			return fmt.Errorf("%s has no glibc (no %s), which the library needs", c.Image, loader)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("trying the library in %s: %s", c.Image, cmp.Or(strings.TrimSpace(string(out)), err.Error()))
+	}
+	return nil
+}
