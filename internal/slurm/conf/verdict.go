@@ -1,0 +1,144 @@
+package conf
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gpudibs/gpudibs/internal/finding"
+)
+
+// State is what becomes of a node.
+type State int
+
+// The states, from best to worst.
+const (
+	Up      State = iota
+	Invalid       // slurmd runs, and slurmctld refuses its registration
+	Exits         // slurmd does not start
+)
+
+func (s State) String() string { return [...]string{"up", "invalid", "slurmd-exits"}[s] }
+
+// MarshalText writes the state's name.
+func (s State) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// findingLimit keeps a file that is wrong on every line from burying its first faults.
+const findingLimit = 200
+
+// Verdict gathers findings, and the worst state that they lead to.
+type Verdict struct {
+	State    State
+	Findings []finding.Finding
+}
+
+// Fatal records something that stops slurmd.
+func (v *Verdict) Fatal(at Place, id, evidence, fix string) {
+	v.State = Exits
+	v.Add(finding.Error, at, id, evidence, fix)
+}
+
+// Invalidate records something that makes slurmctld refuse the node.
+func (v *Verdict) Invalidate(at Place, id, evidence, fix string) {
+	v.State = max(v.State, Invalid)
+	v.Add(finding.Error, at, id, evidence, fix)
+}
+
+// Warn records something that Slurm accepts, and nobody meant.
+func (v *Verdict) Warn(at Place, id, evidence, fix string) {
+	v.Add(finding.Warning, at, id, evidence, fix)
+}
+
+// Add records a finding that leaves the state as it is.
+func (v *Verdict) Add(severity finding.Severity, at Place, id, evidence, fix string) {
+	v.keep(finding.Finding{ID: id, Severity: severity, File: at.File, Line: at.Line, Evidence: evidence, Fix: fix})
+}
+
+// Merge takes in another verdict, less the findings that this one has already.
+func (v *Verdict) Merge(other Verdict) {
+	v.State = max(v.State, other.State)
+	for _, f := range other.Findings {
+		v.keep(f)
+	}
+}
+
+func (v *Verdict) keep(f finding.Finding) {
+	// The first error is kept past the limit, because the exit code rests on it.
+	room := len(v.Findings) < findingLimit || f.Severity == finding.Error && !finding.HasError(v.Findings)
+	if room && !slices.Contains(v.Findings, f) {
+		v.Findings = append(v.Findings, f)
+	}
+}
+
+func (v *Verdict) has(id string) bool {
+	return slices.ContainsFunc(v.Findings, func(f finding.Finding) bool { return f.ID == id })
+}
+
+// Version is a Slurm release: 2411 for 24.11. Zero is an unknown one.
+type Version int
+
+// ParseVersion reads 24.11 or 24.11.5.
+func ParseVersion(text string) (Version, error) {
+	first, rest, _ := strings.Cut(text, ".")
+	second, _, _ := strings.Cut(rest, ".")
+	year, yearErr := strconv.Atoi(first)
+	month, monthErr := strconv.Atoi(second)
+	if yearErr != nil || monthErr != nil || year < 1 || year > 99 || month < 1 || month > 12 {
+		return 0, fmt.Errorf("%q is not a Slurm version such as 24.11", text)
+	}
+	version := Version(year*100 + month)
+	if version < 2205 {
+		return 0, fmt.Errorf("dibs knows the rules of Slurm 22.05 and later, not those of %s", version)
+	}
+	return version, nil
+}
+
+func (v Version) String() string { return fmt.Sprintf("%d.%02d", v/100, v%100) }
+
+// lacks reports whether this is known to be older than the release that brought a feature.
+func (v Version) lacks(since Version) bool { return v != 0 && v < since }
+
+// clip shortens a user's text for a message.
+func clip(text string) string {
+	const most = 80
+	if len(text) > most {
+		return strings.ToValidUTF8(text[:most], "") + "…"
+	}
+	return text
+}
+
+// nearest finds the known word that a misspelt one was most likely meant to be.
+func nearest(word string, known []string) (best string, found bool) {
+	word = strings.ToLower(clip(word))
+	least := 0
+	for _, candidate := range known {
+		d := distance(word, strings.ToLower(candidate))
+		if d <= max(1, len(candidate)/3) && (!found || d < least) {
+			best, least, found = candidate, d, true
+		}
+	}
+	return best, found
+}
+
+// distance counts the insertions, deletions, changes and swaps of neighbours between two words.
+func distance(a, b string) int {
+	d := make([][]int, len(a)+1)
+	for i := range d {
+		d[i] = make([]int, len(b)+1)
+		for j := range d[i] {
+			switch {
+			case i == 0 || j == 0:
+				d[i][j] = i + j
+			case a[i-1] == b[j-1]:
+				d[i][j] = d[i-1][j-1]
+			default:
+				d[i][j] = 1 + min(d[i-1][j], d[i][j-1], d[i-1][j-1])
+				if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
+					d[i][j] = min(d[i][j], d[i-2][j-2]+1)
+				}
+			}
+		}
+	}
+	return d[len(a)][len(b)]
+}
