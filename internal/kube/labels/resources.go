@@ -21,3 +21,6 @@ func PartitionResource(g gpu.GPU) string {
 	}
 	return string(g.Vendor) + ".com/" + partitionMode(g)
 }
+
+// PassthroughResource is what a Kata pod asks for to get a GPU that is bound to vfio-pci.
+func PassthroughResource(vendor gpu.Vendor) string { return string(vendor) + ".com/pgpu" }

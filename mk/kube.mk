@@ -1,0 +1,4 @@
+all: bin/dibs-node
+
+bin/dibs-node: FORCE
+	$(GOBUILD) -o $@ ./cmd/dibs-node
