@@ -1,0 +1,19 @@
+{{- define "gpudibs.name" -}}
+{{ printf "%s-node" .Release.Name }}
+{{- end }}
+
+{{- define "gpudibs.selector" -}}
+app.kubernetes.io/name: dibs-node
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "gpudibs.labels" -}}
+{{ include "gpudibs.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- /* YAML reads a bare on or off as a boolean. */}}
+{{- define "gpudibs.cdi" -}}
+{{ if kindIs "bool" .Values.cdi }}{{ ternary "on" "off" .Values.cdi }}{{ else }}{{ .Values.cdi }}{{ end }}
+{{- end }}
