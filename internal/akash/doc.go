@@ -10,4 +10,5 @@
 //	match      groups and nodes -> where each replica goes, and the order to price
 //	render     groups -> Kubernetes objects
 //	advertise  a machine -> attributes, labels and gpus.json entries
+//	akashtest  an SDL for tests to vary
 package akash

@@ -52,3 +52,8 @@ func Dollars(amount decimal.Decimal) string {
 	}
 	return amount.StringFixed(2)
 }
+
+// PerBlock writes a monthly amount as millionths of a dollar for each block.
+func PerBlock(usdPerMonth decimal.Decimal) string {
+	return usdPerMonth.Shift(6).DivRound(decimal.NewFromInt(BlocksPerMonth), DefaultPrecision).StringFixed(DefaultPrecision)
+}

@@ -12,6 +12,7 @@ import (
 	"github.com/shopspring/decimal"
 	"pgregory.net/rapid"
 
+	"github.com/gpudibs/gpudibs/internal/akash/akashtest"
 	"github.com/gpudibs/gpudibs/internal/gpu"
 	"github.com/gpudibs/gpudibs/internal/units"
 )
@@ -170,7 +171,7 @@ func TestBidIsExact(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	akashtest.Property(t, func(t *rapid.T) {
 		draw := func(name string) uint64 { return rapid.Uint64Min(1).Draw(t, name) }
 		r := Resource{Count: draw("count"), MilliCPU: draw("cpu"), Memory: units.Bytes(draw("memory")), GPUs: draw("gpus"), IPs: draw("ips")}
 		times := func(n uint64, rate *big.Rat) *big.Rat { return new(big.Rat).Mul(new(big.Rat).SetUint64(n), rate) }
