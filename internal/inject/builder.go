@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gpudibs/gpudibs/internal/loader"
 	"github.com/gpudibs/gpudibs/internal/tree"
 )
 
@@ -138,7 +139,7 @@ func (b *builder) driver(soname string) (path string, ok bool) {
 	if b.job.Container {
 		first = os.Getenv("LD_LIBRARY_PATH")
 	}
-	if path, ok = findDriver(soname, first); !ok {
+	if path, ok = loader.Find(soname, loader.Dirs(first)); !ok {
 		return "", false
 	}
 	return b.expose(path, "driver/"+soname, false), true

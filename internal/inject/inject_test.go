@@ -98,7 +98,7 @@ func TestAMissingLibraryIsSaid(t *testing.T) {
 }
 
 func TestASimulatedMachineWithNoDriverGetsNothing(t *testing.T) {
-	if _, found := findDriver("libcuda.so.1", ""); found {
+	if _, found := (&builder{}).driver("libcuda.so.1"); found {
 		t.Skip("this machine has a driver")
 	}
 	job := Job{Host: &gpu.Host{Simulated: "h100x8"}, GPUs: gpu.List{{Vendor: gpu.NVIDIA}}}
@@ -148,7 +148,7 @@ func TestTheDriverSearchPassesOverStubsAndShims(t *testing.T) {
 		}
 		dirs = append(dirs, filepath.Dir(put(t, filepath.Join(dir, name, "libx.so.1"), content)))
 	}
-	if path, _ := findDriver("libx.so.1", strings.Join(dirs, ":")); !strings.HasSuffix(path, "/real/libx.so.1") {
+	if path, _ := (&builder{job: Job{Env: []string{"LD_LIBRARY_PATH=" + strings.Join(dirs, ":")}}}).driver("libx.so.1"); !strings.HasSuffix(path, "/real/libx.so.1") {
 		t.Errorf("found %q", path)
 	}
 }
