@@ -23,5 +23,6 @@ REAL_NVML = libdibs-real-nvml.so
 lib/gpudibs/libdibs-nvml.so: $(wildcard preload/nvml/*.[ch])
 	@mkdir -p $(@D)
 	$(CC) -shared -Wl,-soname,$(REAL_NVML) -o $@.empty -x c /dev/null
-	$(CC) $(BUDGET_CFLAGS) -DREAL_NAME='"$(REAL_NVML)"' -Wl,-soname,libnvidia-ml.so.1 -o $@ $(filter %.c,$^) -Wl,--no-as-needed $@.empty -l:libdl.so.2
+	$(CC) $(BUDGET_CFLAGS) -DREAL_NAME='"$(REAL_NVML)"' -Wl,-soname,libnvidia-ml.so.1,-rpath,'$$ORIGIN' \
+		-o $@ $(filter %.c,$^) -Wl,--no-as-needed $@.empty -l:libdl.so.2
 	@rm $@.empty

@@ -91,7 +91,9 @@ func (b *builder) build() error {
 	// The other kinds may start ordinary programs, as `uv run` does, so they still get the
 	// variables. musl's loader would obey them, and fail.
 	if flaw.kind == musl {
-		b.note("%s: %s", flaw, b.without())
+		if lost := b.without(); lost != "" {
+			b.note("%s: %s", flaw, lost)
+		}
 		return nil
 	}
 	loaded := b.vendor(gpu.NVIDIA, b.nvidia)

@@ -3,6 +3,7 @@ package inject
 import (
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/gpudibs/gpudibs/internal/budget"
@@ -50,6 +51,9 @@ func TestNVMLReportsTheBudget(t *testing.T) {
 	expect("in a job inside it", reader, inner, "total 8 free 7 used 1; total 8 reserved 1 free 7 used 0")
 	account.Close()
 	expect("after the holder ended", reader, env, "total 10 free 10 used 0; total 10 reserved 0 free 10 used 0")
+	links, _, _ := strings.Cut(strings.TrimPrefix(env[0], "LD_LIBRARY_PATH="), ":")
+	expect("preloaded, as in a container", reader, []string{"LD_PRELOAD=" + filepath.Join(links, nvmlSoname), env[1]},
+		"total 10 free 10 used 0; total 10 reserved 0 free 10 used 0")
 	env, _ = start([]string{"LD_LIBRARY_PATH=" + dir}, 60*units.GiB)
 	expect("beside a neighbour", reader, env, "total 60 free 50 used 10; total 60 reserved 10 free 50 used 0")
 }
