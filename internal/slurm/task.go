@@ -26,6 +26,8 @@ type Task struct {
 	Config conf.Outcome
 	// Refused are the files of Config that a device cgroup keeps from the process.
 	Refused []string
+	// Missing are those that do not exist.
+	Missing []string
 }
 
 // ThisTask describes the running process. Outside Slurm it reads nothing but the environment.
@@ -37,8 +39,11 @@ func ThisTask() Task {
 	task.Stepd = findStepd("/proc", os.Getppid())
 	task.Config = task.readConfig()
 	for _, file := range task.Config.Files {
-		if devnode.Reach(file.Path) == gpu.Refused {
+		switch devnode.Reach(file.Path) {
+		case gpu.Refused:
 			task.Refused = append(task.Refused, file.Path)
+		case gpu.Missing:
+			task.Missing = append(task.Missing, file.Path)
 		}
 	}
 	return task

@@ -38,6 +38,8 @@ type Outcome struct {
 	AutoDetect string
 	// CountOnly is set if Slurm only counts the GPUs, and gives no job a particular one.
 	CountOnly bool
+	// Shared is set if shard or mps puts several jobs on one GPU.
+	Shared    bool
 	Masks     Masks
 	MasksFrom Place // the line that decides Masks
 	// MasksUnsure is set if Masks holds only where AutoDetect fails.
@@ -114,10 +116,7 @@ func (r *resolver) take(records []record, name string) (taken []record, short *s
 			if left == 0 || want.Type != "" && !strings.EqualFold(want.Type, rec.kind) {
 				return false
 			}
-			if want.Type == "" && rec.kind != "" && name == "gpu" {
-				r.Warn(rec.Place, "type-unused", fmt.Sprintf("slurm.conf gives these GPUs no type, so no job can ask for %q", clip(rec.kind)),
-					fmt.Sprintf("write Gres=gpu:%s:COUNT at %s", clip(rec.kind), r.Node.Place))
-			}
+			r.checkType(rec, want)
 			if rec.count > left {
 				r.warnExtra(rec, rec.count-left)
 				if rec.count = left; uint64(len(rec.files)) > left {
@@ -136,6 +135,18 @@ func (r *resolver) take(records []record, name string) (taken []record, short *s
 		r.warnExtra(rec, rec.count)
 	}
 	return taken, short
+}
+
+func (r *resolver) checkType(rec record, want Want) {
+	switch {
+	case rec.name != "gpu" || rec.kind == want.Type:
+	case want.Type == "":
+		r.Warn(rec.Place, "type-unused", fmt.Sprintf("slurm.conf gives these GPUs no type, so no job can ask for %q", clip(rec.kind)),
+			fmt.Sprintf("write Gres=gpu:%s:COUNT at %s", clip(rec.kind), r.Node.Place))
+	default:
+		r.Warn(rec.Place, "type-case", fmt.Sprintf("slurm.conf spells the type %s: the node comes up, but Slurm 22.05 then starts no step on its GPUs", clip(want.Type)),
+			"write Type="+clip(want.Type))
+	}
 }
 
 func (r *resolver) warnExtra(rec record, extra uint64) {
@@ -243,7 +254,8 @@ func (r *resolver) reportShort(g *Gres, records []record, short shortfall) {
 func (r *resolver) checkShares(records []record) {
 	for _, name := range []string{"mps", "shard"} {
 		shares, short := r.take(records, name)
-		if len(shares) == 0 && short == nil || r.explained || r.AutoDetect != "" {
+		divided := len(shares) > 0 || short != nil
+		if r.Shared = r.Shared || divided; !divided || r.explained || r.AutoDetect != "" {
 			continue
 		}
 		at := r.Node.Place

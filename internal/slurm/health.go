@@ -1,0 +1,132 @@
+package slurm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/term"
+	"github.com/gpudibs/gpudibs/internal/units"
+)
+
+// Health is the state of a job's GPUs before it starts or after it ends.
+type Health struct {
+	// Faults are reasons to drain the node.
+	Faults []string
+	// Notes are worth logging, and no fault of a GPU.
+	Notes []string
+	// Unsettled is set if a fault may pass by itself: drivers free a dead process's memory late.
+	Unsettled bool
+}
+
+// HealthOf examines the GPUs of the job that a Prolog or Epilog runs for. It is pure.
+func HealthOf(task Task, host *gpu.Host) (Health, error) {
+	if task.job() == "" {
+		return Health{}, errors.New("SLURM_JOB_ID is not set: slurmd runs this command, as its Prolog or Epilog")
+	}
+	positions, err := task.positions()
+	if err != nil {
+		return Health{}, err
+	}
+	health := Health{Notes: slices.Clone(host.Problems)}
+	list, exact := task.deviceList(host)
+	instances := task.migInstances(host, len(positions))
+	for i, position := range positions {
+		switch {
+		case instances != nil:
+			health.examine(instances[i], task.Config.Shared)
+		case position < len(list) && list[position].ID != "":
+			health.examine(list[position], task.Config.Shared)
+		case exact && position < len(list) && task.lacksFileOf(position):
+			// slurmd does not start without the file, so it has vanished since.
+			health.Faults = append(health.Faults, fmt.Sprintf("Slurm's GPU %d (%s) has disappeared", position, task.Config.Devices[position].Files[0]))
+		default:
+			health.Notes = append(health.Notes, fmt.Sprintf("Slurm's GPU %d is not one that dibs can find, and was not checked", position))
+		}
+	}
+	return health, nil
+}
+
+func (t Task) lacksFileOf(position int) bool {
+	return slices.ContainsFunc(t.Config.Devices[position].Files, func(path string) bool { return slices.Contains(t.Missing, path) })
+}
+
+func (h *Health) examine(g gpu.GPU, shared bool) {
+	name := fmt.Sprintf("GPU %d (%s)", g.Index, g.PCI)
+	// Drivers and displays keep some memory for themselves; a leak that hurts a job is far larger.
+	tolerated := max(2*units.GiB, g.Memory/10)
+	switch used := g.Use.MemoryUsed(); {
+	case g.Fault != "":
+		h.Faults = append(h.Faults, name+": "+g.Fault)
+	case g.Reach == gpu.Missing:
+		h.Faults = append(h.Faults, name+": its device file has disappeared")
+	case shared: // other jobs may be using it, out of our sight
+	case len(g.Use.Processes) > 0:
+		for _, p := range g.Use.Processes {
+			h.Notes = append(h.Notes, fmt.Sprintf("%s: leftover memory: process %d holds %s", name, p.PID, p.Memory))
+		}
+	case used > tolerated:
+		h.Faults = append(h.Faults, fmt.Sprintf("%s: leftover memory: %s is in use and no process holds it; reset the GPU", name, used))
+		h.Unsettled = true
+	}
+}
+
+// Settle calls look until what it sees cannot pass by itself, or patience runs out.
+func Settle(patience time.Duration, look func() (Health, error)) (Health, error) {
+	deadline := time.Now().Add(patience)
+	for {
+		health, err := look()
+		if err != nil || !health.Unsettled || !time.Now().Before(deadline) {
+			return health, err
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+// RunBySlurmd tells a real Prolog or Epilog from an admin who is trying the command out.
+func (t Task) RunBySlurmd() bool {
+	return strings.HasSuffix(t.get("SLURM_SCRIPT_CONTEXT"), "_slurmd") && t.NodeName() != ""
+}
+
+// Drain drains the node with a reason. A failing script drains it too, but only as "Prolog error";
+// Slurm keeps the reason that came first.
+func Drain(task Task, faults []string) error {
+	scontrol, err := findScontrol()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
+	defer cancel()
+	reason := "dibs: " + faults[0]
+	if len(faults) > 1 {
+		reason += fmt.Sprintf(" (and %d more)", len(faults)-1)
+	}
+	command := exec.CommandContext(ctx, scontrol, "update", "NodeName="+task.NodeName(), "State=DRAIN", "Reason="+term.Clean(reason))
+	command.Env = task.Environ
+	if output, err := command.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", scontrol, err, strings.TrimSpace(string(output)))
+	}
+	return nil
+}
+
+// findScontrol works without a PATH. It looks first in the tree of the slurmd that started us.
+func findScontrol() (string, error) {
+	dirs := []string{"/usr/bin", "/usr/local/bin", "/opt/slurm/bin"}
+	if parent, err := os.Readlink("/proc/" + strconv.Itoa(os.Getppid()) + "/exe"); err == nil && strings.HasPrefix(filepath.Base(parent), "slurm") {
+		dirs = slices.Insert(dirs, 0, filepath.Join(parent, "../../bin"))
+	}
+	for _, dir := range dirs {
+		if path, err := exec.LookPath(filepath.Join(dir, "scontrol")); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("there is no scontrol in %s", strings.Join(dirs, ", "))
+}
