@@ -12,6 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpudibs/gpudibs/internal/job"
+	"github.com/gpudibs/gpudibs/internal/launch"
 	"github.com/gpudibs/gpudibs/internal/term"
 	"github.com/gpudibs/gpudibs/internal/tree"
 )
@@ -43,6 +45,9 @@ func register(constructors ...func(*app) *cobra.Command) {
 
 // Main runs the command line in os.Args and returns its exit code.
 func Main() int {
+	if os.Args[0] == launch.KeeperName {
+		return job.Keep()
+	}
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
 	root := a.root()
 	root.SetArgs(append(aliases[filepath.Base(os.Args[0])], os.Args[1:]...))

@@ -9,10 +9,13 @@ import (
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/gpudibs/gpudibs/internal/launch"
 )
 
 func TestMain(m *testing.M) {
 	programs := map[string]func(){"dibs": func() { os.Exit(Main()) }}
+	programs[launch.KeeperName] = programs["dibs"]
 	for name := range aliases {
 		programs[name] = programs["dibs"]
 	}

@@ -197,6 +197,27 @@ func (l List) Indices() []int {
 // String gives the host indices with commas, as in DIBS_GPUS.
 func (l List) String() string { return JoinIndices(l.Indices()) }
 
+// Ranges gives the host indices for people to read: 0-3,6.
+func (l List) Ranges() string { return Ranges(l.Indices()) }
+
+// Ranges writes numbers with commas, and a run of three or more by its ends.
+func Ranges(indices []int) string {
+	var parts []string
+	for len(indices) > 0 {
+		run := 1
+		for run < len(indices) && indices[run] == indices[0]+run {
+			run++
+		}
+		if run < 3 {
+			parts = append(parts, JoinIndices(indices[:run]))
+		} else {
+			parts = append(parts, fmt.Sprintf("%d-%d", indices[0], indices[run-1]))
+		}
+		indices = indices[run:]
+	}
+	return strings.Join(parts, ",")
+}
+
 // JoinIndices writes numbers with commas, as masks spell them.
 func JoinIndices(indices []int) string {
 	return strings.ReplaceAll(strings.Trim(fmt.Sprint(indices), "[]"), " ", ",")

@@ -84,6 +84,14 @@ func (h *Host) Find(name string) (List, error) {
 
 // Unusable says why this process cannot compute on a GPU, or nothing if it can.
 func (h *Host) Unusable(g GPU) string {
+	if g.Fault != "" {
+		return "broken: " + g.Fault
+	}
+	return h.Unreachable(g)
+}
+
+// Unreachable says why this process cannot open a GPU, or nothing if it can.
+func (h *Host) Unreachable(g GPU) string {
 	node, reach := "its device node", g.Reach
 	if len(g.Nodes) > 0 {
 		node = g.Nodes[0]
@@ -92,8 +100,6 @@ func (h *Host) Unusable(g GPU) string {
 		node, reach = driver.ControlNodes[0], driver.Reach
 	}
 	switch {
-	case g.Fault != "":
-		return "broken: " + g.Fault
 	case reach == Refused:
 		return "out of reach: a device cgroup refuses " + node
 	case reach == Forbidden:

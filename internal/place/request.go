@@ -33,15 +33,29 @@ func (r Request) Fits(s Slot) bool {
 	return (r.Memory == 0 && !s.Shared || r.Memory > 0 && s.Free >= r.Memory) && slices.Contains(r.Among, s.ID)
 }
 
-// Choose grants the whole request from the slots, or returns nil.
-func (r Request) Choose(slots []Slot) gpu.List {
+func (r Request) fitting(slots []Slot) []Slot {
 	var fitting []Slot
 	for _, slot := range slots {
 		if r.Fits(slot) {
 			fitting = append(fitting, slot)
 		}
 	}
-	if len(fitting) < r.Count {
+	return fitting
+}
+
+// Possible reports whether Choose would find GPUs, without the work of finding the best.
+func (r Request) Possible(slots []Slot) bool {
+	fitting := r.fitting(slots)
+	if r.Count < 1 || len(fitting) < r.Count {
+		return false
+	}
+	return r.Exact || slices.ContainsFunc(byKind(fitting), func(alike []Slot) bool { return len(alike) >= r.Count })
+}
+
+// Choose grants the whole request from the slots, or returns nil.
+func (r Request) Choose(slots []Slot) gpu.List {
+	fitting := r.fitting(slots)
+	if r.Count < 1 || len(fitting) < r.Count {
 		return nil
 	}
 	if r.Exact {

@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpudibs/gpudibs/internal/access"
+	"github.com/gpudibs/gpudibs/internal/config"
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/job"
+	"github.com/gpudibs/gpudibs/internal/launch"
+	"github.com/gpudibs/gpudibs/internal/term"
+)
+
+func init() { register(runCommand) }
+
+func runCommand(a *app) *cobra.Command {
+	command := &cobra.Command{
+		Use: "run [flags] -- CMD [ARG...]", Short: "Lease GPUs, waiting if need be, and run a command", GroupID: groupJobs,
+		Long: `Lease GPUs, waiting if need be, and run a command that sees those and no others.
+
+The exit code is the command's, or 128+N for signal N. Those of dibs itself are
+75 (not granted within --wait), 124 (--time ran out), 125 (dibs failed),
+126 (the command cannot be run) and 127 (it is not found).`,
+		Example: `  dibs run -- python train.py
+  dibs run --gpus h100:4 --time 8h -- torchrun --nproc-per-node 4 train.py
+  dibs run --gpu-memory 10G --detach -- python sweep.py --seed 3`,
+	}
+	flags := addRunFlags(command)
+	process := &job.Process{Say: a.say}
+	command.Flags().Func("confine", "hide all other GPUs from the job: `auto|on|off` (default auto, or the site's)", func(text string) (err error) {
+		process.Confine, err = config.ParseConfine(text)
+		return err
+	})
+	asJSON := command.Flags().Bool("json", false, "with --dry-run, print JSON")
+	command.RunE = func(_ *cobra.Command, args []string) error {
+		switch {
+		case len(args) == 0 && flags.dryRun:
+			args = []string{"true"}
+		case len(args) == 0:
+			return errors.New("no command to run: put one after --, as in `dibs run -- python train.py`")
+		case *asJSON && !flags.dryRun:
+			return errors.New("--json goes with --dry-run, since standard output is the job's")
+		}
+		process.Args = args
+		run, err := a.newRun(flags, process.Door())
+		if err != nil {
+			return err
+		}
+		if process.Path, err = launch.Find(args[0]); err != nil {
+			if !flags.dryRun {
+				return withCode(err)
+			}
+			a.say(err.Error())
+		}
+		if flags.dryRun {
+			return a.dryRun(run, process, *asJSON)
+		}
+		return a.execute(run, nil)
+	}
+	return command
+}
+
+func allocation(*gpu.Host) (*job.Allocation, error) { return nil, nil }
+
+func (a *app) dryRun(run *job.Run, process *job.Process, asJSON bool) error {
+	grant, err := run.Preview()
+	if err != nil {
+		return err
+	}
+	plan, err := process.Plan(grant)
+	if err != nil {
+		return err
+	}
+	if asJSON {
+		return printJSON(a.stdout, struct {
+			Simulated string `json:"simulated,omitempty"`
+			GPUs      []int  `json:"gpus"`
+			access.Plan
+		}{grant.Host.Simulated, grant.GPUs.Indices(), plan})
+	}
+	a.markSimulated(grant.Host)
+	table := term.NewTable()
+	for _, g := range grant.GPUs {
+		table.Add("gpu", fmt.Sprintf("%d: %s at %s", g.Index, g.Label(), g.PCI))
+	}
+	for _, name := range slices.Sorted(maps.Keys(plan.Set)) {
+		table.Add("set", name+"="+term.ShellQuote(plan.Set[name]))
+	}
+	for _, row := range [][]string{append([]string{"unset"}, plan.Unset...), append([]string{"nodes"}, plan.Nodes...), append([]string{"hide"}, plan.Hide...)} {
+		if len(row) > 1 {
+			table.Add(row[0], strings.Join(row[1:], " "))
+		}
+	}
+	return table.Write(a.stdout)
+}

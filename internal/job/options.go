@@ -1,0 +1,118 @@
+// Package job takes a request from flags to a finished process tree: it bounds and resolves the
+// request, waits for a lease, plans access and launches. Front doors supply the command.
+package job
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gpudibs/gpudibs/internal/config"
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/inject"
+	"github.com/gpudibs/gpudibs/internal/launch"
+	"github.com/gpudibs/gpudibs/internal/ledger"
+	"github.com/gpudibs/gpudibs/internal/units"
+)
+
+// Variables that a job gets, beside its access plan's.
+const (
+	IDVariable  = "DIBS_JOB_ID"
+	SimVariable = "DIBS_SIM"
+)
+
+// CodeNotGranted is the exit code when Wait runs out: EX_TEMPFAIL.
+const CodeNotGranted = 75
+
+// Forever is the Wait that never runs out.
+const Forever = time.Duration(-1)
+
+// MaxNote is the longest note, in bytes.
+const MaxNote = 1000
+
+// Want is the value of --gpus. The zero value asks for the default.
+type Want struct {
+	Model string
+	Count int
+	All   bool
+}
+
+// ParseWant reads [MODEL:]N or [MODEL:]all.
+func ParseWant(text string) (Want, error) {
+	var want Want
+	count := strings.ToLower(strings.TrimSpace(text))
+	if model, rest, named := strings.Cut(count, ":"); named {
+		if want.Model, count = strings.TrimSpace(model), strings.TrimSpace(rest); want.Model == "" {
+			return Want{}, fmt.Errorf("%q names no model before the colon", text)
+		}
+	}
+	want.All = count == "all"
+	if want.Count, _ = strconv.Atoi(count); !want.All && want.Count < 1 {
+		hint := ""
+		if count == "0" || strings.Contains(count, ",") {
+			hint = "; to name GPUs, use --gpu-ids"
+		}
+		return Want{}, fmt.Errorf("%q is not a count of GPUs such as 2, h100:2 or all%s", text, hint)
+	}
+	return want, nil
+}
+
+// Options are the flags that every front door shares.
+type Options struct {
+	GPUs   Want
+	GPUIDs []string
+	Memory units.Bytes // a share of each GPU; zero for whole ones
+	Wait   time.Duration
+	Time   time.Duration
+	Note   string
+	Linger bool
+	Detach bool
+
+	Defrag, ShareContexts bool
+	Trace                 string
+}
+
+// Injection is the part of the options that needs our libraries inside the job.
+func (o Options) Injection() inject.Options {
+	return inject.Options{Budget: o.Memory, Defrag: o.Defrag, ShareContexts: o.ShareContexts, Trace: o.Trace}
+}
+
+// Grant is a lease, as a front door sees it.
+type Grant struct {
+	ID      ledger.ID
+	Host    *gpu.Host
+	GPUs    gpu.List
+	Site    config.Site
+	Options Options
+	// DryRun means that nothing is leased, and the door must make no files.
+	DryRun bool
+}
+
+// Start is a front door's rendering of a grant. The job fills in the command's Limit and Linger.
+type Start struct {
+	Command launch.Command
+	// Unconfined, if set, gives what to run should the kernel refuse to hide Command.Hide.
+	Unconfined func(why string) launch.Command
+	// Remove are the folders and files to remove once the job has ended.
+	Remove []string
+}
+
+// Door is a way of running a command on a grant: as a process tree, or in a container.
+type Door struct {
+	// Command is what status shows.
+	Command []string
+	// Remote says that the job's GPU processes may not be descendants of its command.
+	Remote bool
+	Start  func(Grant) (Start, error)
+}
+
+// ExitError is a failure with an exit code of its own.
+type ExitError struct {
+	Code int
+	Err  error
+}
+
+func (e *ExitError) Error() string { return e.Err.Error() }
+
+func (e *ExitError) Unwrap() error { return e.Err }

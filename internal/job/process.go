@@ -1,0 +1,166 @@
+package job
+
+import (
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+
+	"github.com/gpudibs/gpudibs/internal/access"
+	"github.com/gpudibs/gpudibs/internal/config"
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/gpu/nvidia"
+	"github.com/gpudibs/gpudibs/internal/inject"
+	"github.com/gpudibs/gpudibs/internal/launch"
+	"github.com/gpudibs/gpudibs/internal/visibility"
+)
+
+// Process is the plainest front door: the command as a process tree on this machine.
+type Process struct {
+	Args []string
+	Path string
+	// Confine is empty for the site's setting.
+	Confine config.Confine
+	Say     func(line string)
+}
+
+// Door gives the process to a Run.
+func (p *Process) Door() Door {
+	return Door{Command: p.Args, Remote: usesDaemon(p.Args), Start: p.start}
+}
+
+// Plan is what the job will get.
+func (p *Process) Plan(grant Grant) (access.Plan, error) {
+	plan, _, _, err := p.plans(grant)
+	return plan, err
+}
+
+// plans gives the plan to try and the one without confinement, which may be the same.
+func (p *Process) plans(grant Grant) (first, open access.Plan, tempDir string, err error) {
+	if usesDaemon(p.Args) && slices.ContainsFunc(p.Args, func(arg string) bool { return arg == "run" || arg == "up" || arg == "start" }) {
+		p.Say("a container that this command starts escapes its lease, and gets neither its GPUs nor its masks: use `dibs container run`")
+	}
+	open = access.For(grant.Host, grant.GPUs, access.Open)
+	first = access.For(grant.Host, grant.GPUs, access.Isolated)
+	if !p.confines(grant, first) {
+		first = open
+		p.checkOpen(grant)
+	}
+	injected, err := inject.Prepare(grant.Options.Injection(), inject.Job{
+		Host: grant.Host, GPUs: grant.GPUs, Env: first.Environ(os.Environ()), Program: p.Path, DryRun: grant.DryRun,
+	})
+	for _, note := range injected.Notes {
+		p.Say(note)
+	}
+	for _, plan := range []access.Plan{first, open} {
+		maps.Copy(plan.Set, injected.Set)
+		maps.Copy(plan.Set, grant.Variables())
+	}
+	return first, open, injected.TempDir, err
+}
+
+// Variables tell the job its ID, and lead a nested dibs to the same machine and ledger.
+func (g Grant) Variables() map[string]string {
+	variables := map[string]string{IDVariable: string(g.ID)}
+	if g.Host.Simulated != "" {
+		variables[SimVariable] = g.Host.Simulated
+	}
+	if os.Getenv(config.StateDirVariable) != "" {
+		variables[config.StateDirVariable] = g.Site.StateDir
+	}
+	return variables
+}
+
+func (p *Process) mode(grant Grant) config.Confine {
+	if p.Confine == "" {
+		return grant.Site.Confine
+	}
+	return p.Confine
+}
+
+// confines decides whether to try. A simulated machine has no device files to hide.
+func (p *Process) confines(grant Grant, plan access.Plan) bool {
+	mode := p.mode(grant)
+	if mode == config.ConfineOff || len(plan.Hide) == 0 || grant.Host.Simulated != "" {
+		return false
+	}
+	if mode == config.ConfineOn {
+		return true
+	}
+	set := func(name string) bool { return os.Getenv(name) != "" }
+	switch {
+	case isEngine(p.Args):
+		p.masksOnly("a container engine needs namespaces of its own")
+	case !launch.NeedsUserNamespace():
+		return true
+	case set("SLURM_JOB_ID"):
+		p.masksOnly("in user namespaces, the tasks of a Slurm job could not use each other's memory")
+	case slices.ContainsFunc([]string{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_RANK"}, set):
+		p.masksOnly("in user namespaces, MPI ranks could not use each other's memory")
+	default:
+		return true
+	}
+	return false
+}
+
+func (p *Process) masksOnly(why string) {
+	p.Say("set masks only, so the job can still reach other GPUs: " + why + " (--confine off drops this line)")
+}
+
+// checkOpen warns of what masks cannot cure.
+func (p *Process) checkOpen(grant Grant) {
+	if failure := visibility.HSA(grant.Host, nil).Failure; failure != "" && len(grant.GPUs.Of(gpu.AMD)) > 0 {
+		p.Say(failure + "; confinement would hide it")
+	}
+}
+
+// program names what a command runs, looking past sudo.
+func program(args []string) string {
+	if filepath.Base(args[0]) == "sudo" && len(args) > 1 {
+		return filepath.Base(args[1])
+	}
+	return filepath.Base(args[0])
+}
+
+// usesDaemon reports whether the command is an engine whose containers are not its own children.
+func usesDaemon(args []string) bool {
+	return slices.Contains([]string{"docker", "docker-compose", "podman", "podman-compose", "nerdctl", "ctr"}, program(args))
+}
+
+func isEngine(args []string) bool {
+	return usesDaemon(args) || slices.Contains([]string{"apptainer", "singularity", "enroot"}, program(args))
+}
+
+func (p *Process) start(grant Grant) (Start, error) {
+	first, open, tempDir, err := p.plans(grant)
+	if err != nil {
+		return Start{}, err
+	}
+	command := func(plan access.Plan) launch.Command {
+		return launch.Command{Path: p.Path, Args: p.Args, Env: plan.Environ(os.Environ()), Hide: plan.Hide}
+	}
+	start := Start{Command: command(first)}
+	if tempDir != "" {
+		start.Remove = []string{tempDir}
+	}
+	if p.mode(grant) == config.ConfineAuto {
+		start.Unconfined = func(why string) launch.Command {
+			p.masksOnly(why)
+			p.checkOpen(grant)
+			return command(open)
+		}
+	}
+	if len(first.Hide) > 0 && slices.Contains(first.Nodes, nvidia.UVMNode) {
+		loadUVM()
+	}
+	return start, nil
+}
+
+// loadUVM does what CUDA does on its first start after a boot. It takes a setuid helper, which does
+// not work in a user namespace.
+func loadUVM() {
+	if _, err := os.Stat(nvidia.UVMNode); err != nil {
+		_ = exec.Command("nvidia-modprobe", "-u", "-c", "0").Run() // CUDA reports it, if the node is still missing
+	}
+}

@@ -1,0 +1,227 @@
+package job
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gpudibs/gpudibs/internal/config"
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/ledger"
+	"github.com/gpudibs/gpudibs/internal/place"
+	"github.com/gpudibs/gpudibs/internal/units"
+)
+
+// resolver turns flags into a request, or says why this machine can never meet them.
+type resolver struct {
+	Options
+	host   *gpu.Host
+	bounds bounds
+	site   config.Site
+	drains map[gpu.ID]ledger.Drain
+}
+
+func (r resolver) request() (place.Request, error) {
+	request := place.Request{Memory: r.Memory}
+	var among gpu.List
+	var err error
+	switch {
+	case len(r.GPUIDs) > 0:
+		among, err = r.named()
+		request.Count, request.Exact = len(among), true
+	case r.GPUs.All || r.GPUs == Want{} && r.bounds.whole:
+		among, err = r.all()
+		request.Count, request.Exact = len(among), true
+	default:
+		request.Count = max(r.GPUs.Count, 1)
+		among, err = r.counted(request.Count)
+	}
+	if limit := r.site.MaxGPUsPerUser; err == nil && limit > 0 && request.Count > limit && r.bounds.parent.ID == "" {
+		err = fmt.Errorf("asked for %s, and this site allows a user %d at a time (max_gpus_per_user)", countOf(request.Count, ""), limit)
+	}
+	request.Among = among.IDs()
+	return request, err
+}
+
+// never says why the job can never have a GPU. A drain or a fault may pass, so it is not among these.
+func (r resolver) never(g gpu.GPU) string {
+	capacity := capacityOf(g, r.bounds.parent)
+	switch unreachable := r.host.Unreachable(g); {
+	case unreachable != "":
+		return "is " + unreachable
+	case !r.bounds.gpus.Has(g.ID):
+		return "is outside " + r.bounds.by
+	case Excluded(r.host, r.site).Has(g.ID):
+		return "is excluded by the site settings"
+	case r.Memory > 0 && capacity == 0:
+		return "does not report its memory, so it cannot be shared"
+	case r.Memory > capacity && capacity < g.Memory/units.MiB*units.MiB:
+		return fmt.Sprintf("has only %s in %s", capacity, r.bounds.by)
+	case r.Memory > capacity:
+		return fmt.Sprintf("has only %s (%d MiB)", capacity, capacity/units.MiB)
+	}
+	return ""
+}
+
+// capacityOf is the memory that shares of a GPU may add up to.
+func capacityOf(g gpu.GPU, parent ledger.Job) units.Bytes {
+	return cmp.Or(parent.Request.Memory, g.Memory/units.MiB*units.MiB)
+}
+
+// Excluded gives the GPUs that the site keeps from dibs. A name that fits none is of a card that has
+// left, which must not stop all jobs.
+func Excluded(host *gpu.Host, site config.Site) gpu.List {
+	var excluded gpu.List
+	for _, name := range site.Exclude {
+		found, _ := host.Find(name)
+		excluded = append(excluded, found...)
+	}
+	return excluded
+}
+
+func (r resolver) named() (gpu.List, error) {
+	var gpus gpu.List
+	for _, name := range r.GPUIDs {
+		found, err := r.host.Find(name)
+		if err != nil {
+			return nil, fmt.Errorf("--gpu-ids: %w", err)
+		}
+		if len(found) > 1 {
+			return nil, fmt.Errorf("--gpu-ids: %q names the partitions %s: give an index or an id from `dibs gpus --json`", name, found)
+		}
+		g := found[0]
+		if gpus.Has(g.ID) {
+			return nil, fmt.Errorf("--gpu-ids names GPU %d twice", g.Index)
+		}
+		if why := r.never(g); why != "" {
+			return nil, fmt.Errorf("GPU %d %s", g.Index, why)
+		}
+		if g.Fault != "" {
+			return nil, fmt.Errorf("GPU %d is broken: %s", g.Index, g.Fault)
+		}
+		if !r.isModel(g) {
+			return nil, fmt.Errorf("GPU %d is a %s, and --gpus asks for %s", g.Index, g.Model, r.GPUs.Model)
+		}
+		gpus = append(gpus, g)
+	}
+	if r.GPUs.All || r.GPUs.Count > 0 && r.GPUs.Count != len(gpus) {
+		return nil, fmt.Errorf("--gpus and --gpu-ids disagree: the ids name %s; give one of the two flags", countOf(len(gpus), ""))
+	}
+	return gpus, nil
+}
+
+func (r resolver) isModel(g gpu.GPU) bool {
+	want := r.GPUs.Model
+	return want == "" || want == string(g.Vendor) || want == strings.ToLower(g.Label()) || gpu.ModelFromName(want) == strings.ToLower(g.Model)
+}
+
+// eligible gives the GPUs of the wanted model that the job could ever have, in the order of its bounds.
+func (r resolver) eligible() (gpu.List, error) {
+	if len(r.host.GPUs.Where(r.isModel)) == 0 {
+		return nil, fmt.Errorf("this machine has no %s: it has %s", r.GPUs.Model, inventory(r.host.GPUs))
+	}
+	return r.bounds.gpus.Where(func(g gpu.GPU) bool { return r.isModel(g) && r.never(g) == "" }), nil
+}
+
+func (r resolver) counted(count int) (gpu.List, error) {
+	eligible, err := r.eligible()
+	if err != nil {
+		return nil, err
+	}
+	healthy := eligible.Where(func(g gpu.GPU) bool { return g.Fault == "" })
+	if slices.ContainsFunc(healthy, func(g gpu.GPU) bool { return len(alike(healthy, g)) >= count }) {
+		slices.SortFunc(eligible, func(a, b gpu.GPU) int { return a.Index - b.Index })
+		return eligible, nil
+	}
+	if len(healthy) >= count {
+		return nil, fmt.Errorf("asked for %s, and a job's GPUs are all of one model: there are %s. To mix them, use --gpu-ids", countOf(count, r.GPUs.Model), inventory(healthy))
+	}
+	return nil, r.tooFew(countOf(count, r.GPUs.Model), len(healthy))
+}
+
+// all leaves out GPUs that are broken or drained now, as it would otherwise wait for their repair.
+func (r resolver) all() (gpu.List, error) {
+	eligible, err := r.eligible()
+	if err != nil {
+		return nil, err
+	}
+	healthy := eligible.Where(func(g gpu.GPU) bool { return g.Fault == "" })
+	if len(healthy) == 0 {
+		return nil, r.tooFew("all GPUs", 0)
+	}
+	open := healthy.Where(func(g gpu.GPU) bool { _, drained := r.drains[g.ID]; return !drained })
+	if len(open) == 0 || r.bounds.whole {
+		open = healthy
+	}
+	if len(alike(open, open[0])) < len(open) && !r.bounds.whole {
+		return nil, fmt.Errorf("asked for all GPUs, and a job's GPUs are all of one model: there are %s. Choose one, as in --gpus %s:all, or mix them with --gpu-ids", inventory(open), open[0].Label())
+	}
+	return open, nil
+}
+
+// tooFew accounts for each GPU of the wanted model that is out of the running.
+func (r resolver) tooFew(asked string, usable int) error {
+	var reasons []string
+	by := map[string]gpu.List{}
+	for _, g := range r.host.GPUs.Where(r.isModel) {
+		why := r.never(g)
+		if why == "" && g.Fault != "" {
+			why = "is broken: " + g.Fault
+		}
+		if why != "" && by[why] == nil {
+			reasons = append(reasons, why)
+		}
+		by[why] = append(by[why], g)
+	}
+	if r.Memory > 0 {
+		asked += " with " + r.Memory.String()
+	}
+	if len(reasons) == 0 {
+		return fmt.Errorf("asked for %s, and this machine has %d", asked, usable)
+	}
+	const shown = 3
+	for i, why := range reasons {
+		reasons[i] = "GPU " + by[why].Ranges() + " " + why
+	}
+	if len(reasons) > shown {
+		reasons = append(reasons[:shown], "`dibs gpus` shows the rest")
+	}
+	return fmt.Errorf("asked for %s, and %d can be had: %s", asked, usable, strings.Join(reasons, "; "))
+}
+
+// limit applies the site's default and longest time. A nested job ends with its parent anyway.
+func (r resolver) limit() (time.Duration, error) {
+	if r.site.MaxTime > 0 && r.Time > r.site.MaxTime {
+		return 0, errors.New("--time " + units.FormatDuration(r.Time) + " is longer than this site allows: " + units.FormatDuration(r.site.MaxTime) + " (max_time)")
+	}
+	if r.bounds.whole {
+		return r.Time, nil
+	}
+	return cmp.Or(r.Time, r.site.DefaultTime, r.site.MaxTime), nil
+}
+
+func alike(gpus gpu.List, as gpu.GPU) gpu.List {
+	return gpus.Where(func(g gpu.GPU) bool { return place.Alike(g, as) })
+}
+
+// inventory counts GPUs by kind: "1 t4 (15 GiB), 2 h100 (80 GiB)".
+func inventory(gpus gpu.List) string {
+	var kinds []string
+	for len(gpus) > 0 {
+		first := gpus[0]
+		kinds = append(kinds, fmt.Sprintf("%d %s (%s)", len(alike(gpus, first)), first.Model, first.Memory))
+		gpus = gpus.Where(func(g gpu.GPU) bool { return !place.Alike(g, first) })
+	}
+	return strings.Join(kinds, ", ")
+}
+
+func countOf(count int, model string) string {
+	noun := "GPUs"
+	if count == 1 {
+		noun = "GPU"
+	}
+	return strings.Join(strings.Fields(fmt.Sprint(count, " ", model, " ", noun)), " ")
+}

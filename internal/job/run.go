@@ -1,0 +1,235 @@
+package job
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/gpudibs/gpudibs/internal/config"
+	"github.com/gpudibs/gpudibs/internal/discover"
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/launch"
+	"github.com/gpudibs/gpudibs/internal/ledger"
+	"github.com/gpudibs/gpudibs/internal/occupancy"
+	"github.com/gpudibs/gpudibs/internal/queue"
+	"github.com/gpudibs/gpudibs/internal/term"
+	"github.com/gpudibs/gpudibs/internal/units"
+)
+
+// maxCommandShown is how much of a command line the ledger keeps, in columns.
+const maxCommandShown = 400
+
+// Setting is where a request is made.
+type Setting struct {
+	Simulated string
+	// Allocation gives an outer scheduler's grant, or nil outside one.
+	Allocation func(*gpu.Host) (*Allocation, error)
+	// Say prints one line for the user.
+	Say func(line string)
+}
+
+// Run is one request that this machine can meet.
+type Run struct {
+	Machine
+	Say func(line string)
+
+	options Options
+	door    Door
+	bounds  bounds
+	job     ledger.Job
+	record  *ledger.Record
+	unsaved bool // the ledger would not take the record
+	signals launch.Signals
+	// starter hears when a detached job is in the ledger.
+	starter *os.File
+
+	// What the wait knows.
+	snapshot ledger.Snapshot
+	occupied map[gpu.ID]occupancy.GPU
+	due      map[ledger.ID]time.Time // since when each waiter could have started
+	watched  map[watched]bool
+	moved    chan watched
+}
+
+// Open reads the site's settings and opens the ledger. It leaves the host to Refresh.
+func Open(simulated string) (Machine, error) {
+	site, err := config.Load()
+	if err != nil {
+		return Machine{}, err
+	}
+	host := &gpu.Host{}
+	if simulated != "" { // its name in the ledger is known only once it is found
+		if host, err = discover.Host(simulated, gpu.Occupancy); err != nil {
+			return Machine{}, err
+		}
+	}
+	book, err := ledger.Open(site.StateDir, host.Simulated)
+	return Machine{Host: host, Site: site, Ledger: book}, err
+}
+
+// Refresh reads the GPUs.
+func (m *Machine) Refresh(detail gpu.Detail) error {
+	host, err := discover.Host(m.Host.Simulated, detail)
+	if err == nil {
+		m.Host = host
+	}
+	return err
+}
+
+// New checks a request against the machine. It takes nothing yet.
+func New(setting Setting, options Options, door Door) (*Run, error) {
+	if len(options.Note) > MaxNote {
+		return nil, fmt.Errorf("--note has %d bytes, past the limit of %d", len(options.Note), MaxNote)
+	}
+	options.Memory = (options.Memory + units.MiB - 1) / units.MiB * units.MiB
+	machine, err := Open(setting.Simulated)
+	if err != nil {
+		return nil, err
+	}
+	r := &Run{Machine: machine, Say: setting.Say, options: options, door: door, watched: map[watched]bool{}, moved: make(chan watched)}
+	r.snapshot = r.Ledger.Snapshot(ledger.Fronts)
+	if err := r.Refresh(gpu.Occupancy); err != nil {
+		return nil, err
+	}
+	if len(r.Host.GPUs) == 0 {
+		return nil, discover.NoGPU(r.Host)
+	}
+	if name := r.Host.Simulated; name != "" {
+		r.Say = func(line string) { setting.Say("(simulated " + name + ") " + line) }
+	}
+
+	allocation, err := setting.Allocation(r.Host)
+	if err != nil {
+		return nil, err
+	}
+	if r.bounds, err = bound(r.Host, os.Environ(), parentOf(r.snapshot.Running), allocation); err != nil {
+		return nil, err
+	}
+	resolver := resolver{Options: options, host: r.Host, bounds: r.bounds, site: r.Site}
+	if options.GPUs.All {
+		resolver.drains = r.Ledger.Drains(r.Site.AdminGroup)
+	}
+	r.job = ledger.Job{
+		ID: ledger.NewID(), UID: os.Geteuid(), State: ledger.Waiting, Submitted: time.Now().Round(0), Parent: r.bounds.parent.ID,
+		Command: term.Truncate(term.ShellQuote(door.Command...), maxCommandShown), Note: options.Note, Remote: door.Remote,
+	}
+	if r.job.Parent == "" {
+		r.job.Team, r.job.Rank = team()
+	}
+	if r.job.Request, err = resolver.request(); err != nil {
+		return nil, err
+	}
+	r.job.Limit, err = resolver.limit()
+	r.job.Line = r.job.LineKey()
+	return r, err
+}
+
+// Preview gives the grant that the job would get now or, if it would have to wait, on an idle machine.
+func (r *Run) Preview() (Grant, error) {
+	r.noteBounds()
+	r.occupied = r.Occupy(r.snapshot.Running)
+	seen, err := r.decide(r.snapshot)
+	if err != nil {
+		return Grant{}, err
+	}
+	gpus := seen.mine.GPUs
+	if seen.mine.Cause != queue.None {
+		r.Say(fmt.Sprintf("the job would wait for %s: %s. This is its plan for an idle machine", r.wanted(), r.why(seen)))
+		idle := queue.State{}
+		for _, g := range r.Host.GPUs.Where(func(g gpu.GPU) bool { return g.Fault == "" }) {
+			idle.Rooms = append(idle.Rooms, queue.Room{GPU: g, Capacity: g.Memory})
+		}
+		gpus = r.job.Request.Choose(idle.Slots(nil))
+	}
+	grant := r.grant(gpus)
+	grant.DryRun = true
+	return grant, nil
+}
+
+func (r *Run) grant(gpus gpu.List) Grant {
+	return Grant{ID: r.job.ID, Host: r.Host, GPUs: gpus, Site: r.Site, Options: r.options}
+}
+
+func (r *Run) noteBounds() {
+	if r.bounds.note != "" {
+		r.Say(r.bounds.note)
+	}
+}
+
+// Result is how a job that was started has ended.
+type Result struct {
+	Grant Grant
+	launch.Outcome
+}
+
+// Execute waits for the lease and runs the job to its end.
+func (r *Run) Execute() (Result, error) {
+	r.signals = launch.CatchSignals()
+	r.becomeDetached()
+	r.noteBounds()
+	gpus, err := r.acquire()
+	if err != nil {
+		return Result{}, r.fail(err)
+	}
+	if r.Host.Simulated != "" {
+		r.Say(fmt.Sprintf("job %s runs on GPU %s", r.job.ID, gpus.Ranges()))
+	}
+	result := Result{Grant: r.grant(gpus)}
+	start, err := r.door.Start(result.Grant)
+	if err != nil {
+		return Result{}, r.fail(err)
+	}
+	r.announce()
+	if result.Outcome, err = r.launch(start); err != nil {
+		removeAll(start.Remove)
+		return Result{}, r.fail(err)
+	}
+	return result, nil
+}
+
+func (r *Run) launch(start Start) (launch.Outcome, error) {
+	handover := r.record.Handover()
+	brief := Brief{Record: handover, Simulated: r.Host.Simulated, Remove: start.Remove}
+	launcher := launch.Launcher[Brief]{
+		Brief: brief, Descriptors: handover.Descriptors, Signals: r.signals, Say: r.Say,
+		Release: tenant{brief, r.record}.Release,
+	}
+	run := func(command launch.Command) (launch.Outcome, error) {
+		command.Limit, command.Linger = r.job.Limit, r.options.Linger
+		return launcher.Run(command)
+	}
+	outcome, err := run(start.Command)
+	if refused, ok := errors.AsType[*launch.ConfineError](err); ok {
+		if start.Unconfined == nil {
+			return outcome, fmt.Errorf("the job cannot be confined: %w. With --confine auto it would get masks only", err)
+		}
+		return run(start.Unconfined(refused.Reason))
+	}
+	return outcome, err
+}
+
+// publish shows the job in the ledger. The claim does not depend on it, so a full disk stops no job.
+func (r *Run) publish(job ledger.Job) {
+	var err error
+	if r.record, err = r.Ledger.Publish(job); err != nil && !r.unsaved {
+		r.unsaved = true
+		r.Say(fmt.Sprintf("the ledger in %s cannot be written, so this job has no place in the queue and no name in status; its lease still holds: %v", r.Site.StateDir, err))
+	}
+}
+
+// fail ends a job that never ran.
+func (r *Run) fail(err error) error {
+	state, code := ledger.Finished, launch.CodeFailed
+	if exit, ok := errors.AsType[*ExitError](err); ok {
+		if code = exit.Code; code == CodeNotGranted {
+			state = ledger.NotGranted
+		} else if errors.Is(err, errInterrupted) {
+			state = ledger.Cancelled
+		}
+	}
+	if r.record != nil {
+		_ = r.record.Finish(state, code) // the user is being told of a failure already
+	}
+	return err
+}

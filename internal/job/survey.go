@@ -1,0 +1,99 @@
+package job
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gpudibs/gpudibs/internal/config"
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/ledger"
+	"github.com/gpudibs/gpudibs/internal/occupancy"
+	"github.com/gpudibs/gpudibs/internal/place"
+	"github.com/gpudibs/gpudibs/internal/queue"
+	"github.com/gpudibs/gpudibs/internal/units"
+)
+
+// Machine is what `run` and `status` both look at.
+type Machine struct {
+	Host   *gpu.Host
+	Site   config.Site
+	Ledger *ledger.Ledger
+}
+
+// Occupy attributes each GPU's memory. The host must have been read after the snapshot was taken: a
+// job that had only just ended would otherwise pass for an outsider.
+func (m Machine) Occupy(running []ledger.Job) map[gpu.ID]occupancy.GPU {
+	occupied := make(map[gpu.ID]occupancy.GPU, len(m.Host.GPUs))
+	for _, g := range m.Host.GPUs {
+		occupied[g.ID] = occupancy.Of(m.Host, g, running)
+	}
+	return occupied
+}
+
+// Queue gathers what the queue decides on, for the jobs under one parent or under none.
+func (m Machine) Queue(snapshot ledger.Snapshot, occupied map[gpu.ID]occupancy.GPU, parent ledger.Job) (queue.State, error) {
+	elsewhere := func(job ledger.Job) bool { return job.Parent != parent.ID }
+	state := queue.State{
+		Now:     time.Now(),
+		Running: slices.DeleteFunc(slices.Clone(snapshot.Running), elsewhere),
+		Waiting: slices.DeleteFunc(slices.Clone(snapshot.Waiting), elsewhere),
+		Turns:   snapshot.Turns,
+	}
+	// A lease is its holder's to divide, whatever has happened to the machine since it was granted.
+	var drains map[gpu.ID]ledger.Drain
+	if parent.ID == "" {
+		drains, state.MaxGPUsPerUser = m.Ledger.Drains(m.Site.AdminGroup), m.Site.MaxGPUsPerUser
+	}
+	for _, g := range m.Host.GPUs {
+		room := queue.Room{GPU: g, Capacity: capacityOf(g, parent)}
+		if parent.ID == "" {
+			room.Closed = m.closed(g, occupied[g.ID], drains)
+			room.Capacity -= min(occupied[g.ID].OutsidersHold(), room.Capacity)
+		}
+		state.Rooms = append(state.Rooms, room)
+
+		unnamed, err := m.unnamedHolder(g, parent.ID, state.Running)
+		if err != nil {
+			return state, err
+		}
+		state.Running = append(state.Running, unnamed...)
+	}
+	return state, nil
+}
+
+func (m Machine) closed(g gpu.GPU, use occupancy.GPU, drains map[gpu.ID]ledger.Drain) string {
+	if drain, drained := drains[g.ID]; drained {
+		return "drained: " + drain.Reason
+	}
+	switch {
+	case g.Fault != "":
+		return "broken: " + g.Fault
+	case use.Outside <= m.Site.OutsiderMemory:
+		return ""
+	case use.ByTotals:
+		return fmt.Sprintf("busy: %s is held outside dibs, by the device's total", use.Outside)
+	}
+	return fmt.Sprintf("busy: %s is held outside dibs", use.Outside)
+}
+
+// unnamedHolder stands for whoever has claimed more of a GPU than the records account for: a job in
+// the instant of starting or ending, or one whose record is damaged. It has no ID.
+func (m Machine) unnamedHolder(g gpu.GPU, parent ledger.ID, running []ledger.Job) ([]ledger.Job, error) {
+	claimed, err := m.Ledger.Claimed(parent, g.ID)
+	for _, job := range running {
+		if slices.Contains(job.GPUIDs(), g.ID) {
+			if job.Request.Memory == 0 {
+				return nil, err
+			}
+			claimed -= min(job.Request.Memory, claimed)
+		}
+	}
+	if claimed == 0 || err != nil {
+		return nil, err
+	}
+	if claimed > g.Memory {
+		claimed = units.Bytes(0) // all of it
+	}
+	return []ledger.Job{{UID: -1, State: ledger.Running, Parent: parent, Request: place.Request{Memory: claimed}, GPUs: []ledger.Held{{ID: g.ID, Index: g.Index}}}}, nil
+}

@@ -1,0 +1,97 @@
+package job
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/gpudibs/gpudibs/internal/discover"
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/launch"
+	"github.com/gpudibs/gpudibs/internal/ledger"
+	"github.com/gpudibs/gpudibs/internal/occupancy"
+	"github.com/gpudibs/gpudibs/internal/units"
+)
+
+// The backstop is for programs that the budget's library does not reach. It allows for the driver
+// counting a little differently, and for a peak that passes.
+const (
+	backstopPeriod = time.Second
+	backstopLooks  = 3
+	backstopSlack  = 64 * units.MiB // beside a twentieth of the budget
+)
+
+// Brief is what the launcher tells the keeper about the lease.
+type Brief struct {
+	Record    ledger.Handover
+	Simulated string
+	Remove    []string
+}
+
+// Keep is the main function of a job's keeper.
+func Keep() int {
+	return launch.Keep(func(brief Brief) launch.Tenant { return tenant{brief, brief.Record.Adopt()} })
+}
+
+// tenant is the lease, as the keeper holds it.
+type tenant struct {
+	brief  Brief
+	record *ledger.Record
+}
+
+func (t tenant) Release(outcome launch.Outcome) {
+	state := map[launch.Cause]ledger.State{
+		launch.Exited: ledger.Finished, launch.TimeUp: ledger.TimedOut, launch.Cancelled: ledger.Cancelled, launch.Evicted: ledger.OverBudget,
+	}[outcome.Cause]
+	err := t.record.Finish(state, outcome.Code)
+	removeAll(t.brief.Remove)
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "dibs: the job is missing from the history: %v\n", err)
+	}
+}
+
+func removeAll(paths []string) {
+	for _, path := range paths {
+		os.RemoveAll(path)
+	}
+}
+
+// Watch stops a job that stays over its budget, by the driver's own figures.
+func (t tenant) Watch(evict func(reason string)) {
+	job := t.brief.Record.Job
+	if job.Request.Memory == 0 {
+		return
+	}
+	looks := 0
+	for range time.Tick(backstopPeriod) {
+		host, err := discover.Host(t.brief.Simulated, gpu.Occupancy)
+		if err != nil {
+			continue
+		}
+		if reason := overBudget(host, job, os.Getpid()); reason == "" {
+			looks = 0
+		} else if looks++; looks == backstopLooks {
+			evict(reason)
+			return
+		}
+	}
+}
+
+// overBudget counts only memory that is known to be of the keeper's descendants.
+func overBudget(host *gpu.Host, job ledger.Job, keeper int) string {
+	budget := job.Request.Memory
+	for _, held := range job.GPUs {
+		g, _ := host.GPUs.ByID(held.ID)
+		var used units.Bytes
+		for _, process := range g.Use.Processes {
+			if slices.Contains(occupancy.Lineage(host, process.PID), keeper) {
+				used += process.Memory
+			}
+		}
+		if used > budget+budget/20+backstopSlack {
+			return fmt.Sprintf("the job stays at %s on GPU %d, over its --gpu-memory of %s", used, held.Index, budget)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,126 @@
+// Package launch starts a command, hides device files from it, and sees its whole process tree to
+// the end. It knows nothing of GPUs or the ledger.
+//
+// Two processes take part. The launcher is the one that the user started: it stays in the shell's
+// process group, passes signals on, and ends with the command's exit code. The keeper is its child
+// and the command's parent: it inherits every orphan of the job, and leaves the session, so that no
+// signal to the group reaches it. Whichever of the two is killed, the other ends the job.
+package launch
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Exit codes for what the command did not do itself, as timeout(1) and env(1) use them.
+const (
+	CodeTimeUp    = 124
+	CodeFailed    = 125
+	CodeCannotRun = 126
+	CodeNotFound  = 127
+	// CodeSignal plus its number is the code for a signal.
+	CodeSignal = 128
+)
+
+// Grace is the time between SIGTERM and SIGKILL.
+const Grace = 10 * time.Second
+
+// CancelSignal asks a keeper, or a launcher that is still waiting, to end its job.
+const CancelSignal = syscall.Signal(40)
+
+// Command is what to run, and how.
+type Command struct {
+	Path string
+	Args Words
+	Env  Words
+	// Hide are the device files to put out of reach.
+	Hide []string
+	// Limit is how long the job may run. Zero is for ever.
+	Limit time.Duration
+	// Linger lets what the command leaves behind run on.
+	Linger bool
+	// After is run once the command has ended, for whatever reason. The job lasts until it returns.
+	After Words
+}
+
+// Cause is why a job ended.
+type Cause int
+
+// The causes.
+const (
+	Exited    Cause = iota // the command ended by itself, or by someone else's signal
+	TimeUp                 // Limit ran out
+	Cancelled              // CancelSignal came
+	Evicted                // Tenant.Watch stopped it
+)
+
+// Outcome is how a job ended.
+type Outcome struct {
+	Cause Cause
+	Code  int
+}
+
+// Tenant is what the keeper keeps the job for.
+type Tenant interface {
+	// Watch runs beside the job, and may stop it with a reason.
+	Watch(evict func(reason string))
+	// Release is called once, when the job's last process has ended.
+	Release(Outcome)
+}
+
+// ConfineError means that the files could not be hidden. The command was not started.
+type ConfineError struct{ Reason string }
+
+func (e *ConfineError) Error() string { return e.Reason }
+
+// StartError means that a program cannot be run. Its code is CodeCannotRun or CodeNotFound.
+type StartError struct {
+	Program string
+	Err     error
+	Code    int
+}
+
+func (e *StartError) Error() string { return fmt.Sprintf("%s: %v", e.Program, e.Err) }
+
+// Find looks for a program as a shell does.
+func Find(program string) (string, error) {
+	candidates := []string{program}
+	if !strings.Contains(program, "/") {
+		search, set := os.LookupEnv("PATH")
+		if !set {
+			search = "/usr/local/bin:/usr/bin:/bin"
+		}
+		candidates = nil
+		for dir := range strings.SplitSeq(search, ":") {
+			candidates = append(candidates, filepath.Join(dir, program))
+		}
+	}
+	failure := &StartError{program, errors.New("command not found"), CodeNotFound}
+	for _, path := range candidates {
+		info, err := os.Stat(path)
+		switch {
+		case err == nil && !info.IsDir() && unix.Access(path, unix.X_OK) == nil:
+			return path, nil
+		case err == nil && !info.IsDir(), errors.Is(err, fs.ErrPermission) && path == program:
+			failure = &StartError{path, errors.New("permission denied"), CodeCannotRun}
+		case err == nil && strings.Contains(program, "/"):
+			failure = &StartError{path, errors.New("is a directory"), CodeCannotRun}
+		}
+	}
+	return "", failure
+}
+
+func exitCode(status unix.WaitStatus) int {
+	if status.Signaled() {
+		return CodeSignal + int(status.Signal())
+	}
+	return status.ExitStatus()
+}

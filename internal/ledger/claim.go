@@ -1,0 +1,137 @@
+package ledger
+
+import (
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/units"
+)
+
+// A claim is a byte-range lock on the state folder. Each GPU has a region of offsets, one for each
+// MiB of its memory: a share locks that many, and a whole lease locks the region. A folder takes only
+// read locks, which never conflict, so a claimant locks first and then asks the kernel whether anyone
+// else has those offsets. Of two that race, at least one sees the other and backs off.
+//
+// The region of a GPU and this protocol are part of the ledger's format.
+const (
+	regionBits = 24
+	regionSize = 1 << regionBits
+)
+
+// ErrContended means that another process claimed the same room at the same moment.
+var ErrContended = errors.New("another job claimed the GPU first")
+
+type span struct{ start, length int64 }
+
+// region places a GPU's offsets. Jobs nested in a parent divide a region of the parent's own.
+func (l *Ledger) region(parent ID, id gpu.ID) span {
+	hash := fnv.New64a()
+	fmt.Fprintf(hash, "%s/%s/%s", l.machine, parent, id)
+	sum := hash.Sum64()
+	return span{int64((sum^sum>>32)&(1<<(62-regionBits)-1)) << regionBits, regionSize}
+}
+
+func lock(file *os.File, command int, kind int16, s span) (unix.Flock_t, error) {
+	request := unix.Flock_t{Type: kind, Start: s.start, Len: s.length}
+	for {
+		if err := unix.FcntlFlock(file.Fd(), command, &request); !errors.Is(err, unix.EINTR) {
+			return request, err
+		}
+	}
+}
+
+// unclaimed lists the parts of a span that no other process has locked, in order.
+func (l *Ledger) unclaimed(s span) ([]span, error) {
+	if s.length <= 0 {
+		return nil, nil
+	}
+	held, err := lock(l.root, unix.F_OFD_GETLK, unix.F_WRLCK, s)
+	if err != nil {
+		return nil, fmt.Errorf("the file system of %s cannot hold locks: %w", l.path, err)
+	}
+	if held.Type == unix.F_UNLCK {
+		return []span{s}, nil
+	}
+	before, err := l.unclaimed(span{s.start, held.Start - s.start})
+	if err != nil || held.Len == 0 { // a lock of no length runs to the end
+		return before, err
+	}
+	after, err := l.unclaimed(span{held.Start + held.Len, s.start + s.length - held.Start - held.Len})
+	return append(before, after...), err
+}
+
+// Claimed asks the kernel how much of a GPU others hold. For a whole lease it is more than any GPU has.
+func (l *Ledger) Claimed(parent ID, id gpu.ID) (units.Bytes, error) {
+	free, err := l.unclaimed(l.region(parent, id))
+	claimed := int64(regionSize)
+	for _, s := range free {
+		claimed -= s.length
+	}
+	return units.Bytes(claimed) * units.MiB, err
+}
+
+// Claim takes a share of each GPU, or all of each if the share is zero. It takes all or nothing.
+func (l *Ledger) Claim(parent ID, gpus gpu.List, share units.Bytes) (err error) {
+	defer func() {
+		if err != nil {
+			l.Unclaim()
+		}
+	}()
+	for _, g := range gpus {
+		wanted := []span{l.region(parent, g.ID)}
+		if share > 0 {
+			free, err := l.unclaimed(span{wanted[0].start, min(int64(g.Memory/units.MiB), regionSize)})
+			if err != nil {
+				return err
+			}
+			if wanted = take(free, int64((share+units.MiB-1)/units.MiB)); wanted == nil {
+				return ErrContended
+			}
+		}
+		for _, s := range wanted {
+			if _, err := lock(l.root, unix.F_OFD_SETLK, unix.F_RDLCK, s); err != nil {
+				return fmt.Errorf("the file system of %s cannot hold locks: %w", l.path, err)
+			}
+			if free, err := l.unclaimed(s); err != nil {
+				return err
+			} else if len(free) != 1 || free[0] != s {
+				return ErrContended
+			}
+		}
+	}
+	return nil
+}
+
+// Join holds GPUs together with those who hold them now, so that they stay held until the last ends.
+func (l *Ledger) Join(parent ID, gpus gpu.List) error {
+	for _, g := range gpus {
+		if _, err := lock(l.root, unix.F_OFD_SETLK, unix.F_RDLCK, l.region(parent, g.ID)); err != nil {
+			l.Unclaim()
+			return fmt.Errorf("the file system of %s cannot hold locks: %w", l.path, err)
+		}
+	}
+	return nil
+}
+
+// Unclaim gives up all that this process claimed.
+func (l *Ledger) Unclaim() { unlock(l.root) }
+
+// unlock drops a file's locks for every process that shares its descriptor. Should it fail, the
+// kernel drops them when the last of those ends.
+func unlock(file *os.File) { _, _ = lock(file, unix.F_OFD_SETLK, unix.F_UNLCK, span{}) }
+
+// take cuts a total length from the start of the free spans, or returns nil.
+func take(free []span, length int64) []span {
+	for i, s := range free {
+		if s.length >= length {
+			return append(free[:i:i], span{s.start, length})
+		}
+		length -= s.length
+	}
+	return nil
+}

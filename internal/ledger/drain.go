@@ -1,0 +1,121 @@
+package ledger
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os/user"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/proc"
+	"github.com/gpudibs/gpudibs/internal/units"
+)
+
+// Each admin appends to a file in their own folder, and for each GPU the latest line of any counts.
+// Readers decide who is an admin, so a file that anyone else writes does nothing.
+const (
+	drainFile     = "drains.jsonl"
+	maxDrainsSize = 16 * units.MiB
+)
+
+// Drain keeps new jobs off a GPU. A Lifted one ends the drain before it.
+type Drain struct {
+	Format int       `json:"format"`
+	GPU    gpu.ID    `json:"gpu"`
+	Reason string    `json:"reason,omitempty"`
+	Time   time.Time `json:"time"`
+	Lifted bool      `json:"lifted,omitempty"`
+	UID    int       `json:"-"`
+}
+
+// Drains gives the drains in force.
+func (l *Ledger) Drains(adminGroup string) map[gpu.ID]Drain {
+	drains := l.latestDrains(adminGroup)
+	for id, drain := range drains {
+		if drain.Lifted {
+			delete(drains, id)
+		}
+	}
+	return drains
+}
+
+func (l *Ledger) latestDrains(adminGroup string) map[gpu.ID]Drain {
+	latest := map[gpu.ID]Drain{}
+	for _, f := range l.everyone() {
+		if unix.Faccessat(f.fd(), drainFile, unix.F_OK, 0) != nil || !f.private || !l.isAdmin(f.uid, adminGroup) {
+			continue
+		}
+		data, _ := f.read(drainFile, maxDrainsSize) // what is no file holds no drains
+		for line := range bytes.Lines(data) {
+			drain := Drain{UID: f.uid}
+			if json.Unmarshal(line, &drain) == nil && drain.Time.After(latest[drain.GPU].Time) {
+				latest[drain.GPU] = drain
+			}
+		}
+	}
+	return latest
+}
+
+// SetDrain drains GPUs, or lifts their drains.
+func (l *Ledger) SetDrain(gpus gpu.List, reason string, lifted bool, adminGroup string) error {
+	if !l.isAdmin(l.uid, adminGroup) {
+		who := "root"
+		if owner := l.owner(); owner != 0 {
+			who += ", " + proc.UserName(owner) + " (who owns " + l.path + ")"
+		}
+		if adminGroup != "" {
+			return fmt.Errorf("only %s and the group %s may drain and undrain", who, adminGroup)
+		}
+		return fmt.Errorf("only %s and the group that admin_group names in the site settings may drain and undrain", who)
+	}
+	home, err := l.home()
+	if err != nil {
+		return err
+	}
+	latest := l.latestDrains(adminGroup)
+	for _, g := range gpus {
+		drain := Drain{Format: Format, GPU: g.ID, Reason: reason, Time: time.Now().Round(0), Lifted: lifted}
+		if last := latest[g.ID].Time; !drain.Time.After(last) { // the clock was set back
+			drain.Time = last.Add(time.Nanosecond)
+		}
+		if _, err := appendLine(home, drainFile, drain); err != nil {
+			return err
+		}
+	}
+	// A drain often comes just before the power is cut.
+	file, err := home.open(drainFile, unix.O_RDONLY, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close(), home.dir.Sync(), l.root.Sync())
+}
+
+func (l *Ledger) owner() int {
+	var stat unix.Stat_t
+	if unix.Fstat(int(l.root.Fd()), &stat) != nil {
+		return 0
+	}
+	return ownerOf(stat.Uid, 0)
+}
+
+func (l *Ledger) isAdmin(uid int, adminGroup string) bool {
+	if uid == 0 || uid == l.owner() {
+		return true
+	}
+	if adminGroup == "" {
+		return false
+	}
+	group, errGroup := user.LookupGroup(adminGroup)
+	account, errAccount := user.LookupId(strconv.Itoa(uid))
+	if errGroup != nil || errAccount != nil {
+		return false
+	}
+	groups, _ := account.GroupIds() // unreadable groups admit nobody
+	return slices.Contains(groups, group.Gid)
+}

@@ -1,0 +1,182 @@
+package ledger
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpudibs/gpudibs/internal/units"
+)
+
+// A user's history is one line of JSON for each ended job. A full file is set aside under the time,
+// and the oldest go once there are too many.
+const (
+	historyPrefix = "history."
+	historyFile   = historyPrefix + "jsonl"
+	historyFiles  = 8
+)
+
+var historyFileSize = 8 * units.MiB
+
+func (f *folder) remember(job Job) error {
+	job.Request.Among = nil // long, and of no use afterwards
+	size, err := appendLine(f, historyFile, job)
+	if err != nil || units.Bytes(size) < historyFileSize {
+		return err
+	}
+	return f.setHistoryAside()
+}
+
+// setHistoryAside may race with itself, and then sets a short file aside too. So it prunes by size.
+func (f *folder) setHistoryAside() error {
+	err := f.rename(historyFile, fmt.Sprintf("%s%d.jsonl", historyPrefix, time.Now().UnixNano()))
+	if err != nil && !errors.Is(err, unix.ENOENT) {
+		return err
+	}
+	var total units.Bytes
+	for _, name := range slices.Backward(f.withPrefix(historyPrefix)) {
+		var stat unix.Stat_t
+		if unix.Fstatat(f.fd(), name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil {
+			if total += units.Bytes(stat.Size); total > historyFiles*historyFileSize {
+				f.remove(name)
+			}
+		}
+	}
+	return nil
+}
+
+// appendLine adds a line in one write, and returns the file's new size. After a line that a crash
+// cut short it starts a fresh one, so only that line is lost.
+func appendLine[T Job | Drain](f *folder, name string, value T) (int64, error) {
+	line, err := json.Marshal(value)
+	if err != nil {
+		return 0, err
+	}
+	file, err := f.appendTo(name)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return 0, err
+	}
+	last := []byte{'\n'}
+	if size > 0 {
+		_, _ = file.ReadAt(last, size-1) // unread, it is taken as whole
+	}
+	if last[0] != '\n' {
+		line = append([]byte{'\n'}, line...)
+	}
+	n, err := file.Write(append(line, '\n'))
+	return size + int64(n), err
+}
+
+// lines yields a file's lines, skipping any that is too long to be ours.
+func lines(file *os.File) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		reader := bufio.NewReaderSize(io.LimitReader(file, int64(2*historyFiles*historyFileSize)), int(maxRecordSize))
+		for {
+			line, err := reader.ReadSlice('\n')
+			if errors.Is(err, bufio.ErrBufferFull) {
+				continue
+			}
+			if len(line) > 0 && !yield(line) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// History yields the ended jobs of all users, from the files written to since a time.
+func (l *Ledger) History(since time.Time) iter.Seq[Job] { return l.history(since, nil) }
+
+func (l *Ledger) history(since time.Time, containing []byte) iter.Seq[Job] {
+	return func(yield func(Job) bool) {
+		for _, f := range l.everyone() {
+			for _, name := range slices.Backward(f.withPrefix(historyPrefix)) {
+				if !f.eachEnded(name, since, containing, yield) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (f *folder) eachEnded(name string, since time.Time, containing []byte, yield func(Job) bool) bool {
+	file, err := f.open(name, unix.O_RDONLY, 0)
+	if err != nil {
+		return true
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err == nil && info.ModTime().Before(since) {
+		return true
+	}
+	for line := range lines(file) {
+		job := Job{UID: f.uid, at: entry{folder: f}}
+		if bytes.Contains(line, containing) && json.Unmarshal(line, &job) == nil && job.ID.Valid() && !job.State.Live() && !yield(job) {
+			return false
+		}
+	}
+	return true
+}
+
+// Find looks a job up, live or ended. Should another user's files bear the same ID, the caller's win.
+func (l *Ledger) Find(id ID) (Job, bool) {
+	if !id.Valid() {
+		return Job{}, false
+	}
+	var other *Job
+	// A listing can miss a record that is being renamed, but not twice.
+	for range 2 {
+		for job := range l.bearing(id) {
+			if job.UID == l.uid {
+				return job, true
+			} else if other == nil {
+				other = &job
+			}
+		}
+		if other != nil {
+			return *other, true
+		}
+	}
+	return Job{}, false
+}
+
+// bearing yields the live records with an ID, then history, which a job enters before its record goes.
+func (l *Ledger) bearing(id ID) iter.Seq[Job] {
+	return func(yield func(Job) bool) {
+		var lost []Job
+		for _, f := range l.everyone() {
+			for _, e := range l.entries(f) {
+				if e.id != id || e.kind == kindNew {
+					continue
+				}
+				if job, found := e.read(); found && !job.State.Live() {
+					lost = append(lost, job)
+				} else if found && !yield(job) {
+					return
+				}
+			}
+		}
+		for job := range l.history(time.Time{}, []byte(`"id":"`+id+`"`)) {
+			if job.ID == id && !yield(job) {
+				return
+			}
+		}
+		for _, job := range lost {
+			if !yield(job) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,121 @@
+// Package ledger keeps leases, the queue, drains and history in one folder that all users share,
+// with no daemon. It touches that folder alone.
+//
+// Two rules make it safe. What is held is a kernel lock on the folder itself (claim.go), so no damage
+// to a file can grant a GPU twice, and a claim ends with its last process. And each user writes only
+// in a subfolder of their own (folder.go), whose owner the kernel vouches for, so nobody's files
+// speak for anybody else. No step waits for a lock that another process holds, so none can wedge it.
+package ledger
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Format is the version of every file in the ledger.
+const Format = 1
+
+// Ledger is one machine's part of the state folder.
+type Ledger struct {
+	path string
+	root *os.File
+	// machine prefixes subfolders and claims, which keeps simulated machines apart from the real one.
+	machine string
+	uid     int
+	own     *folder // made on the first write
+	folders map[string]*folder
+	// mine is the record that this process holds. It must not open that file a second time, as
+	// closing any descriptor of a file drops the process's locks on it.
+	mine *Record
+}
+
+// Open opens the state folder, making it if need be, for the real machine or a simulated one.
+func Open(path, simulated string) (*Ledger, error) {
+	root, err := openRoot(path)
+	if err != nil {
+		return nil, fmt.Errorf("the state folder cannot be used: %w. All users need the same one, so dibs takes no other: mend it, or have everyone set DIBS_STATE_DIR", err)
+	}
+	l := &Ledger{path: path, root: root, machine: "user", uid: os.Geteuid(), folders: map[string]*folder{}}
+	if strings.Contains(simulated, "/") {
+		l.machine = fmt.Sprintf("sim-%.6x", sha256.Sum256([]byte(simulated)))
+	} else if simulated != "" {
+		l.machine = "sim-" + simulated
+	}
+	// The shared lock keeps systemd-tmpfiles from ageing the folder out while it is in use.
+	_ = unix.Flock(int(root.Fd()), unix.LOCK_SH|unix.LOCK_NB)
+	return l, nil
+}
+
+func openRoot(path string) (*os.File, error) {
+	var link unix.Stat_t
+	if err := unix.Lstat(path, &link); errors.Is(err, unix.ENOENT) {
+		if err := makeRoot(path); err != nil {
+			return nil, err
+		}
+	} else if err == nil && link.Mode&unix.S_IFMT == unix.S_IFLNK && link.Uid != 0 && ownerOf(link.Uid, os.Geteuid()) != os.Geteuid() {
+		return nil, fmt.Errorf("%s is a symbolic link that another user made", path)
+	}
+	return openAt(unix.AT_FDCWD, path, unix.O_RDONLY|unix.O_DIRECTORY, 0)
+}
+
+// makeRoot gives the folder its mode before its name, so that no other user finds it closed.
+func makeRoot(path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	temp, err := os.MkdirTemp(filepath.Dir(path), ".gpudibs-")
+	if err != nil {
+		return fmt.Errorf("making %s: %w", path, errors.Unwrap(err))
+	}
+	defer os.Remove(temp)
+	if err := os.Chmod(temp, 0o777|fs.ModeSticky); err != nil {
+		return err
+	}
+	// A plain rename would replace an empty folder on which someone already holds a claim.
+	err = unix.Renameat2(unix.AT_FDCWD, temp, unix.AT_FDCWD, path, unix.RENAME_NOREPLACE)
+	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS) {
+		if err = unix.Mkdir(path, 0o777); err == nil {
+			return os.Chmod(path, 0o777|fs.ModeSticky)
+		}
+	}
+	if err != nil && !errors.Is(err, unix.EEXIST) {
+		return fmt.Errorf("making %s: %w", path, err)
+	}
+	return nil
+}
+
+// Close lets go of everything that this process holds through the ledger, except its record.
+func (l *Ledger) Close() {
+	for _, f := range l.folders {
+		f.dir.Close()
+	}
+	l.root.Close()
+}
+
+// Replaced reports whether the state folder was removed since it was opened. Claims made on the old
+// one would mean nothing to those who open the new.
+func (l *Ledger) Replaced() bool {
+	opened, err := l.root.Stat()
+	named, errNamed := os.Stat(l.path)
+	return err != nil || errNamed != nil || !os.SameFile(opened, named)
+}
+
+// openAt never blocks, not even on a FIFO, and keeps the file away from Go's poller.
+func openAt(dir int, name string, flags int, mode uint32) (*os.File, error) {
+	fd, err := unix.Openat(dir, name, flags|unix.O_NONBLOCK|unix.O_CLOEXEC|unix.O_NOCTTY, mode)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
+	}
+	if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETFL, flags&unix.O_APPEND); err != nil {
+		unix.Close(fd)
+		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
+	}
+	return os.NewFile(uintptr(fd), name), nil
+}
