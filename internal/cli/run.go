@@ -11,7 +11,6 @@ import (
 
 	"github.com/gpudibs/gpudibs/internal/access"
 	"github.com/gpudibs/gpudibs/internal/config"
-	"github.com/gpudibs/gpudibs/internal/gpu"
 	"github.com/gpudibs/gpudibs/internal/job"
 	"github.com/gpudibs/gpudibs/internal/launch"
 	"github.com/gpudibs/gpudibs/internal/term"
@@ -65,8 +64,6 @@ The exit code is the command's, or 128+N for signal N. Those of dibs itself are
 	}
 	return command
 }
-
-func allocation(*gpu.Host) (*job.Allocation, error) { return nil, nil }
 
 func (a *app) dryRun(run *job.Run, process *job.Process, asJSON bool) error {
 	grant, err := run.Preview()

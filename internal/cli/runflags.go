@@ -9,8 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpudibs/gpudibs/internal/gpu"
 	"github.com/gpudibs/gpudibs/internal/job"
 	"github.com/gpudibs/gpudibs/internal/launch"
+	"github.com/gpudibs/gpudibs/internal/slurm"
 	"github.com/gpudibs/gpudibs/internal/units"
 )
 
@@ -68,7 +70,21 @@ func (a *app) newRun(f *runFlags, door job.Door) (*job.Run, error) {
 	if !f.command.Flags().Changed("defrag") {
 		f.Defrag = f.Memory > 0
 	}
-	return job.New(job.Setting{Simulated: a.sim, Allocation: allocation, Say: a.say}, f.Options, door)
+	return job.New(job.Setting{Simulated: a.sim, Allocation: a.allocation, Say: a.say}, f.Options, door)
+}
+
+// allocation asks Slurm what it granted this process.
+func (a *app) allocation(host *gpu.Host) (*job.Allocation, error) {
+	grant, err := slurm.GrantOf(slurm.ThisTask(), host)
+	if err != nil || !grant.InAllocation() {
+		return nil, err
+	}
+	name := "Slurm job " + grant.Job
+	if grant.Gone > 0 {
+		a.say(fmt.Sprintf("%d of the GPUs of %s cannot be found; `dibs slurm check` compares gres.conf with the hardware", grant.Gone, name))
+	}
+	shared := os.Getenv("SLURM_SHARDS_ON_NODE") != "" || os.Getenv("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE") != ""
+	return &job.Allocation{Name: name, GPUs: grant.GPUs, Shared: shared}, nil
 }
 
 // execute runs or detaches the job, and turns its end into this command's. A job that failed by

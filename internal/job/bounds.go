@@ -17,6 +17,8 @@ import (
 type Allocation struct {
 	Name string // such as "Slurm job 12"
 	GPUs gpu.List
+	// Shared says that the scheduler puts other jobs on these GPUs on purpose, so none is to be waited for.
+	Shared bool
 }
 
 // bounds are the GPUs that a request may draw on, given where it was made.
@@ -49,7 +51,10 @@ func bound(host *gpu.Host, environ []string, parent ledger.Job, allocation *Allo
 		// Its masks are the scheduler's spelling of the same grant, and often a wrong one.
 		b.gpus, b.by, b.whole = allocation.GPUs, allocation.Name, true
 		if len(b.gpus) == 0 {
-			return b, fmt.Errorf("%s was granted no GPU, and dibs stays inside it: ask the scheduler for one", allocation.Name)
+			return b, fmt.Errorf("%s was granted no GPU, and dibs stays inside it: ask for one with --gpus, and start this with srun or sbatch", allocation.Name)
+		}
+		if allocation.Shared {
+			b.parent.ID = ledger.ID(allocation.Name)
 		}
 		return b, nil
 	}

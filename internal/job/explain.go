@@ -46,11 +46,11 @@ func Explain(verdict queue.Verdict, verdicts []queue.Verdict, state queue.State)
 	case queue.Quota:
 		return fmt.Sprintf("its user may hold %s at a time", countOf(state.MaxGPUsPerUser, ""))
 	case queue.Ahead:
-		reasons = append(reasons, "behind "+nameJobs(verdict.Behind)+", which it could delay")
+		reasons = append(reasons, "behind "+NameJobs(verdict.Behind)+", which it could delay")
 	case queue.Holders:
-		reasons = append(reasons, "held by "+nameJobs(verdict.Behind))
+		reasons = append(reasons, "held by "+NameJobs(verdict.Behind))
 		if ahead := waitersAhead(verdict, verdicts); len(ahead) > 0 {
-			reasons = append(reasons, "behind "+nameJobs(ahead))
+			reasons = append(reasons, "behind "+NameJobs(ahead))
 		}
 	}
 	return strings.Join(append(reasons, closedRooms(verdict.Job.Request, state.Rooms)...), "; ")
@@ -90,8 +90,8 @@ func closedRooms(request place.Request, rooms []queue.Room) []string {
 	return reasons
 }
 
-// nameJobs names jobs by owner: "ann (k3x9bcdf), bo (4 jobs)".
-func nameJobs(jobs []ledger.Job) string {
+// NameJobs names jobs by owner: "ann (k3x9bcdf), bo (4 jobs)".
+func NameJobs(jobs []ledger.Job) string {
 	const named = 3
 	var owners []int
 	by := map[int][]ledger.Job{}

@@ -6,7 +6,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/gpudibs/gpudibs/internal/config"
 	"github.com/gpudibs/gpudibs/internal/discover"
 	"github.com/gpudibs/gpudibs/internal/gpu"
 	"github.com/gpudibs/gpudibs/internal/launch"
@@ -52,31 +51,6 @@ type Run struct {
 	moved    chan watched
 }
 
-// Open reads the site's settings and opens the ledger. It leaves the host to Refresh.
-func Open(simulated string) (Machine, error) {
-	site, err := config.Load()
-	if err != nil {
-		return Machine{}, err
-	}
-	host := &gpu.Host{}
-	if simulated != "" { // its name in the ledger is known only once it is found
-		if host, err = discover.Host(simulated, gpu.Occupancy); err != nil {
-			return Machine{}, err
-		}
-	}
-	book, err := ledger.Open(site.StateDir, host.Simulated)
-	return Machine{Host: host, Site: site, Ledger: book}, err
-}
-
-// Refresh reads the GPUs.
-func (m *Machine) Refresh(detail gpu.Detail) error {
-	host, err := discover.Host(m.Host.Simulated, detail)
-	if err == nil {
-		m.Host = host
-	}
-	return err
-}
-
 // New checks a request against the machine. It takes nothing yet.
 func New(setting Setting, options Options, door Door) (*Run, error) {
 	if len(options.Note) > MaxNote {
@@ -95,15 +69,16 @@ func New(setting Setting, options Options, door Door) (*Run, error) {
 	if len(r.Host.GPUs) == 0 {
 		return nil, discover.NoGPU(r.Host)
 	}
-	if name := r.Host.Simulated; name != "" {
-		r.Say = func(line string) { setting.Say("(simulated " + name + ") " + line) }
-	}
+	r.Say = func(line string) { setting.Say(r.Mark(line)) }
 
-	allocation, err := setting.Allocation(r.Host)
-	if err != nil {
-		return nil, err
+	var allocation *Allocation
+	parent := parentOf(r.snapshot.Running)
+	if parent.ID == "" {
+		if allocation, err = setting.Allocation(r.Host); err != nil {
+			return nil, err
+		}
 	}
-	if r.bounds, err = bound(r.Host, os.Environ(), parentOf(r.snapshot.Running), allocation); err != nil {
+	if r.bounds, err = bound(r.Host, os.Environ(), parent, allocation); err != nil {
 		return nil, err
 	}
 	resolver := resolver{Options: options, host: r.Host, bounds: r.bounds, site: r.Site}
@@ -114,7 +89,7 @@ func New(setting Setting, options Options, door Door) (*Run, error) {
 		ID: ledger.NewID(), UID: os.Geteuid(), State: ledger.Waiting, Submitted: time.Now().Round(0), Parent: r.bounds.parent.ID,
 		Command: term.Truncate(term.ShellQuote(door.Command...), maxCommandShown), Note: options.Note, Remote: door.Remote,
 	}
-	if r.job.Parent == "" {
+	if parent.ID == "" {
 		r.job.Team, r.job.Rank = team()
 	}
 	if r.job.Request, err = resolver.request(); err != nil {

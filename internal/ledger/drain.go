@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os/user"
 	"slices"
 	"strconv"
@@ -70,9 +71,9 @@ func (l *Ledger) SetDrain(gpus gpu.List, reason string, lifted bool, adminGroup 
 			who += ", " + proc.UserName(owner) + " (who owns " + l.path + ")"
 		}
 		if adminGroup != "" {
-			return fmt.Errorf("only %s and the group %s may drain and undrain", who, adminGroup)
+			return fmt.Errorf("%w: only %s and the group %s may drain and undrain", fs.ErrPermission, who, adminGroup)
 		}
-		return fmt.Errorf("only %s and the group that admin_group names in the site settings may drain and undrain", who)
+		return fmt.Errorf("%w: only %s and the site's admin_group may drain and undrain", fs.ErrPermission, who)
 	}
 	home, err := l.home()
 	if err != nil {

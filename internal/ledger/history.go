@@ -97,8 +97,29 @@ func lines(file *os.File) iter.Seq[[]byte] {
 	}
 }
 
-// History yields the ended jobs of all users, from the files written to since a time.
-func (l *Ledger) History(since time.Time) iter.Seq[Job] { return l.history(since, nil) }
+// All yields every job once, live or ended. It skips the history files last written before a time.
+func (l *Ledger) All(since time.Time) iter.Seq[Job] {
+	return func(yield func(Job) bool) {
+		snapshot := l.Snapshot(Everything)
+		recorded := map[ID]Job{}
+		for _, job := range slices.Concat(snapshot.Running, snapshot.Waiting, snapshot.Lost) {
+			recorded[job.ID] = job
+		}
+		for job := range l.history(since, nil) {
+			if recorded[job.ID].UID == job.UID {
+				delete(recorded, job.ID)
+			}
+			if !yield(job) {
+				return
+			}
+		}
+		for _, job := range recorded {
+			if !yield(job) {
+				return
+			}
+		}
+	}
+}
 
 func (l *Ledger) history(since time.Time, containing []byte) iter.Seq[Job] {
 	return func(yield func(Job) bool) {

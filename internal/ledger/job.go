@@ -9,6 +9,7 @@ import (
 
 	"github.com/gpudibs/gpudibs/internal/gpu"
 	"github.com/gpudibs/gpudibs/internal/place"
+	"github.com/gpudibs/gpudibs/internal/units"
 )
 
 // ID names a job. It is random, since a counter would be a file that every user can spoil.
@@ -51,10 +52,12 @@ const (
 // Live reports whether the job is still to end.
 func (s State) Live() bool { return s == Waiting || s == Running }
 
-// Held is a GPU of a lease, with the index that it had for the job.
+// Held is a GPU of a lease, as it was for the job.
 type Held struct {
 	ID    gpu.ID `json:"id"`
 	Index int    `json:"index"`
+	// Memory is the GPU's own, kept for a share alone.
+	Memory units.Bytes `json:"memory_bytes,omitempty"`
 }
 
 // Job is what the ledger knows of one run.

@@ -130,7 +130,8 @@ func (e entry) read() (Job, bool) {
 	if _, alive := holder(file, aliveByte); !alive || e.kind == kindLost {
 		// A job that ends well removes its record before it lets go of the lock.
 		var stat unix.Stat_t
-		job.State = Lost
+		// When a lost one ended is unknown, so it adds no time to a report.
+		job.State, job.Ended = Lost, cmp.Or(job.Started, job.Submitted)
 		return job, unix.Fstat(int(file.Fd()), &stat) == nil && stat.Nlink > 0
 	}
 	job.Launcher, _ = holder(file, launcherByte)
@@ -174,8 +175,7 @@ func (l *Ledger) bury(job Job, now time.Time) {
 	if e.folder.rename(e.name, lost) != nil {
 		return
 	}
-	// When it ended is unknown, so it adds no time to a report.
-	job.Format, job.Ended = Format, cmp.Or(job.Started, job.Submitted)
+	job.Format = Format
 	if e.folder.remember(job) == nil && !job.worthShowingLost() {
 		e.folder.remove(lost)
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 )
 
@@ -113,10 +114,18 @@ func inFirstNamespace(kind string, inode uint64) bool {
 	return syscall.Stat("/proc/self/ns/"+kind, &stat) != nil || stat.Ino == inode
 }
 
+// userNames saves asking a directory service once for each job in a long queue.
+var userNames sync.Map
+
 // UserName gives a user's login name, or the number if there is none.
 func UserName(uid int) string {
-	if account, err := user.LookupId(strconv.Itoa(uid)); err == nil {
-		return account.Username
+	if name, known := userNames.Load(uid); known {
+		return name.(string)
 	}
-	return strconv.Itoa(uid)
+	name := strconv.Itoa(uid)
+	if account, err := user.LookupId(name); err == nil {
+		name = account.Username
+	}
+	userNames.Store(uid, name)
+	return name
 }

@@ -96,6 +96,9 @@ func Started(job ledger.Job, gpus gpu.List, now time.Time) ledger.Job {
 	job.State, job.Started, job.GPUs = ledger.Running, now, make([]ledger.Held, len(gpus))
 	for i, g := range gpus {
 		job.GPUs[i] = ledger.Held{ID: g.ID, Index: g.Index}
+		if job.Request.Memory > 0 {
+			job.GPUs[i].Memory = g.Memory
+		}
 	}
 	return job
 }

@@ -2,16 +2,17 @@ package job
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/gpudibs/gpudibs/internal/config"
+	"github.com/gpudibs/gpudibs/internal/discover"
 	"github.com/gpudibs/gpudibs/internal/gpu"
 	"github.com/gpudibs/gpudibs/internal/ledger"
 	"github.com/gpudibs/gpudibs/internal/occupancy"
 	"github.com/gpudibs/gpudibs/internal/place"
 	"github.com/gpudibs/gpudibs/internal/queue"
-	"github.com/gpudibs/gpudibs/internal/units"
 )
 
 // Machine is what `run` and `status` both look at.
@@ -19,6 +20,39 @@ type Machine struct {
 	Host   *gpu.Host
 	Site   config.Site
 	Ledger *ledger.Ledger
+}
+
+// Open reads the site's settings and opens the ledger. It leaves the host to Refresh.
+func Open(simulated string) (Machine, error) {
+	site, err := config.Load()
+	if err != nil {
+		return Machine{}, err
+	}
+	host := &gpu.Host{}
+	if simulated != "" { // its name in the ledger is known only once it is found
+		if host, err = discover.Host(simulated, gpu.Occupancy); err != nil {
+			return Machine{}, err
+		}
+	}
+	book, err := ledger.Open(site.StateDir, host.Simulated)
+	return Machine{Host: host, Site: site, Ledger: book}, err
+}
+
+// Refresh reads the GPUs.
+func (m *Machine) Refresh(detail gpu.Detail) error {
+	host, err := discover.Host(m.Host.Simulated, detail)
+	if err == nil {
+		m.Host = host
+	}
+	return err
+}
+
+// Mark heads a line about a simulated machine with its name.
+func (m Machine) Mark(line string) string {
+	if m.Host.Simulated == "" {
+		return line
+	}
+	return "(simulated " + filepath.Base(m.Host.Simulated) + ") " + line
 }
 
 // Occupy attributes each GPU's memory. The host must have been read after the snapshot was taken: a
@@ -93,7 +127,7 @@ func (m Machine) unnamedHolder(g gpu.GPU, parent ledger.ID, running []ledger.Job
 		return nil, err
 	}
 	if claimed > g.Memory {
-		claimed = units.Bytes(0) // all of it
+		claimed = 0 // all of it
 	}
 	return []ledger.Job{{UID: -1, State: ledger.Running, Parent: parent, Request: place.Request{Memory: claimed}, GPUs: []ledger.Held{{ID: g.ID, Index: g.Index}}}}, nil
 }

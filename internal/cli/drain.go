@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpudibs/gpudibs/internal/discover"
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/job"
+	"github.com/gpudibs/gpudibs/internal/ledger"
+)
+
+func init() { register(drainCommand, undrainCommand) }
+
+const drainHelp = `A GPU is an index, a UUID or a PCI address. Root, the state folder's owner and the
+site's admin_group may do this.`
+
+func drainCommand(a *app) *cobra.Command {
+	command := &cobra.Command{
+		Use: "drain GPU... --reason TEXT", Short: "Keep new jobs off a GPU", GroupID: groupMachine, Args: cobra.MinimumNArgs(1),
+		Long: "Keep new jobs off a GPU. Running jobs finish, and the drain follows the card\nacross reboots.\n\n" + drainHelp,
+	}
+	reason := command.Flags().String("reason", "", "the `TEXT` that status and waiting jobs show")
+	command.RunE = func(_ *cobra.Command, args []string) error {
+		if strings.TrimSpace(*reason) == "" || len(*reason) > job.MaxNote {
+			return fmt.Errorf(`give a --reason of up to %d bytes, such as --reason "fan failed"`, job.MaxNote)
+		}
+		machine, gpus, err := a.setDrain(args, *reason, false)
+		if err != nil {
+			return err
+		}
+		left := slices.DeleteFunc(machine.Ledger.Snapshot(ledger.Fronts).Running, func(running ledger.Job) bool {
+			return !slices.ContainsFunc(running.GPUIDs(), gpus.Has)
+		})
+		line := "GPU " + gpus.Ranges() + " is drained"
+		if len(left) > 0 {
+			line += "; still running there: " + job.NameJobs(left)
+		}
+		a.sayOf(machine, "%s", line)
+		return nil
+	}
+	return command
+}
+
+func undrainCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "undrain GPU...", Short: "Let jobs onto a drained GPU again", GroupID: groupMachine, Args: cobra.MinimumNArgs(1),
+		Long: "Let jobs onto a drained GPU again.\n\n" + drainHelp,
+		RunE: func(_ *cobra.Command, args []string) error {
+			machine, gpus, err := a.setDrain(args, "", true)
+			if err == nil {
+				a.sayOf(machine, "GPU %s takes jobs again", gpus.Ranges())
+			}
+			return err
+		},
+	}
+}
+
+func (a *app) setDrain(names []string, reason string, lifted bool) (job.Machine, gpu.List, error) {
+	machine, err := job.Open(a.sim)
+	if err == nil {
+		err = machine.Refresh(gpu.Occupancy)
+	}
+	if err != nil {
+		return machine, nil, err
+	}
+	if len(machine.Host.GPUs) == 0 {
+		return machine, nil, discover.NoGPU(machine.Host)
+	}
+	var gpus gpu.List
+	for name := range strings.SplitSeq(strings.Join(names, ","), ",") {
+		found, err := machine.Host.Find(name)
+		if err != nil {
+			return machine, nil, err
+		}
+		gpus = append(gpus, found.Where(func(g gpu.GPU) bool { return !gpus.Has(g.ID) })...)
+	}
+	if err = machine.Ledger.SetDrain(gpus, reason, lifted, machine.Site.AdminGroup); errors.Is(err, fs.ErrPermission) {
+		err = &exitError{code: exitNo, err: err}
+	}
+	return machine, gpus, err
+}

@@ -1,0 +1,141 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpudibs/gpudibs/internal/job"
+	"github.com/gpudibs/gpudibs/internal/ledger"
+	"github.com/gpudibs/gpudibs/internal/term"
+)
+
+func init() { register(logsCommand, waitCommand, cancelCommand) }
+
+// findJobs opens the ledger and looks every ID up, before anything is done to one.
+func (a *app) findJobs(ids []string) (job.Machine, []ledger.Job, error) {
+	machine, err := job.Open(a.sim)
+	jobs := make([]ledger.Job, len(ids))
+	for i := 0; err == nil && i < len(ids); i++ {
+		jobs[i], err = machine.Find(ids[i])
+	}
+	return machine, jobs, err
+}
+
+// completeJobs offers the caller's live jobs to the shell.
+func (a *app) completeJobs(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	var offers []string
+	if machine, err := job.Open(a.sim); err == nil {
+		for _, mine := range machine.Mine() {
+			offers = append(offers, cobra.CompletionWithDesc(string(mine.ID), term.Clean(mine.Command)))
+		}
+	}
+	return offers, cobra.ShellCompDirectiveNoFileComp
+}
+
+// sayOf prints a line about a machine's jobs or GPUs, marked if it is simulated.
+func (a *app) sayOf(machine job.Machine, format string, args ...any) {
+	a.say(machine.Mark(fmt.Sprintf(format, args...)))
+}
+
+const lostLine = "job %s was lost: the machine restarted, or all its dibs processes were killed"
+
+func logsCommand(a *app) *cobra.Command {
+	command := &cobra.Command{
+		Use: "logs [-f] ID", Short: "Print the output of a detached job", GroupID: groupJobs,
+		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeJobs,
+	}
+	follow := command.Flags().BoolP("follow", "f", false, "go on until the job has ended")
+	command.RunE = func(_ *cobra.Command, args []string) error {
+		machine, jobs, err := a.findJobs(args)
+		if err != nil {
+			return err
+		}
+		if err = machine.CopyLog(a.stdout, jobs[0], *follow); err == nil && jobs[0].State == ledger.Lost {
+			a.sayOf(machine, lostLine, jobs[0].ID)
+		}
+		return err
+	}
+	return command
+}
+
+func waitCommand(a *app) *cobra.Command {
+	command := &cobra.Command{
+		Use: "wait ID... | --all", Short: "Wait for jobs to end, and exit with their code", GroupID: groupJobs,
+		Long: `Wait for jobs to end. The exit code is that of the first job, in the order given,
+that did not end with 0. A job that was lost gives 125.`,
+		ValidArgsFunction: a.completeJobs,
+	}
+	all := command.Flags().Bool("all", false, "wait for all your jobs that are running or waiting now")
+	command.RunE = func(_ *cobra.Command, args []string) error {
+		if *all == (len(args) > 0) {
+			return errors.New("give the ids of jobs, or --all")
+		}
+		machine, jobs, err := a.findJobs(args)
+		if err != nil {
+			return err
+		}
+		if *all {
+			jobs = machine.Mine()
+		}
+		var first error
+		for _, waited := range jobs {
+			ended := machine.Await(waited)
+			switch {
+			case ended.State == ledger.Lost:
+				ended.ExitCode = exitRunFailed
+				a.sayOf(machine, lostLine, ended.ID)
+			case ended.ExitCode != 0 && (len(jobs) > 1 || ended.State != ledger.Finished):
+				a.sayOf(machine, "job %s: %s, exit code %d", ended.ID, ended.State, ended.ExitCode)
+			}
+			if first == nil && ended.ExitCode != 0 {
+				first = &exitError{code: ended.ExitCode}
+			}
+		}
+		return first
+	}
+	return command
+}
+
+func cancelCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "cancel ID...", Short: "End jobs, waiting or running", GroupID: groupJobs,
+		Long: `End jobs of your own, or anyone's as root. Every process of a running job gets
+SIGTERM, and SIGKILL 10 s later. It returns when they are all gone.`,
+		Args: cobra.MinimumNArgs(1), ValidArgsFunction: a.completeJobs,
+		RunE: func(_ *cobra.Command, args []string) error {
+			machine, jobs, err := a.findJobs(args)
+			if err != nil {
+				return err
+			}
+			// Waiters go first, or they would start on the GPUs that the others give up.
+			var failures []error
+			for _, state := range []ledger.State{ledger.Waiting, ledger.Running} {
+				var asked []ledger.Job
+				for _, target := range jobs {
+					if target.State != state {
+						continue
+					}
+					if err := machine.Cancel(target); err != nil {
+						failures = append(failures, err)
+					} else {
+						asked = append(asked, target)
+					}
+				}
+				for _, target := range asked {
+					machine.Await(target)
+				}
+			}
+			for _, target := range jobs {
+				if !target.State.Live() {
+					a.sayOf(machine, "job %s had already ended: %s", target.ID, target.State)
+				}
+			}
+			if len(failures) > 0 {
+				return &exitError{code: exitNo, err: errors.Join(failures...)}
+			}
+			return nil
+		},
+	}
+}

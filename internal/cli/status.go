@@ -1,0 +1,56 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpudibs/gpudibs/internal/discover"
+	"github.com/gpudibs/gpudibs/internal/job"
+	"github.com/gpudibs/gpudibs/internal/status"
+	"github.com/gpudibs/gpudibs/internal/term"
+)
+
+func init() { register(statusCommand) }
+
+func statusCommand(a *app) *cobra.Command {
+	command := &cobra.Command{Use: "status", Short: "Show who holds what, and who waits for what", GroupID: groupMachine, Args: cobra.NoArgs}
+	asJSON := jsonFlag(command)
+	watch := command.Flags().BoolP("watch", "w", false, "keep it up to date; into a pipe, print a report each second")
+	command.RunE = func(*cobra.Command, []string) error {
+		machine, err := job.Open(a.sim)
+		if err != nil {
+			return err
+		}
+		watcher, screen := &status.Watcher{Machine: &machine}, term.ScreenOf(a.stdout)
+		if *watch && !*asJSON && screen.IsTerminal() {
+			return watcher.Show(os.Stdin, a.stdout)
+		}
+		for first := true; ; first = false {
+			report, err := watcher.Next()
+			if err != nil {
+				return err
+			}
+			if first && len(report.GPUs) == 0 {
+				a.say(discover.NoGPU(machine.Host).Error())
+			}
+			switch {
+			case *asJSON && *watch:
+				err = json.NewEncoder(a.stdout).Encode(report)
+			case *asJSON:
+				err = printJSON(a.stdout, report)
+			default:
+				_, err = fmt.Fprintln(a.stdout, strings.Join(report.Lines(screen, 0), "\n"))
+			}
+			if err != nil || !*watch {
+				return err
+			}
+			time.Sleep(status.Period)
+		}
+	}
+	return command
+}
