@@ -1,0 +1,106 @@
+package doctor
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/gpudibs/gpudibs/internal/gpu"
+)
+
+// wish is a mask as a person would read it, with more patience than any runtime.
+type wish struct {
+	all     bool
+	entries []string // numbers and UUIDs, without repeats
+}
+
+// readWish takes any separator, quotes and brackets, ranges, and `all`. It stops at the words and the
+// negative numbers by which people and schedulers say "no more".
+func readWish(value string) wish {
+	var w wish
+	for _, word := range strings.FieldsFunc(strings.ToLower(value), func(r rune) bool {
+		return unicode.IsSpace(r) || strings.ContainsRune(`,;:"'[](){}“”‘’，`, r)
+	}) {
+		switch {
+		case word == "all":
+			return wish{all: true}
+		case slices.Contains([]string{"none", "void", "nodevfiles"}, word), strings.HasPrefix(word, "-"):
+			return w
+		case word == "cuda" || word == "gpu": // as in cuda:0
+			continue
+		}
+		for _, entry := range expand(word) {
+			if !slices.Contains(w.entries, entry) {
+				w.entries = append(w.entries, entry)
+			}
+		}
+	}
+	return w
+}
+
+// expand turns a range such as 0-3 into its numbers, and spells a number plainly.
+func expand(word string) []string {
+	const mostGPUs = 256
+	low, high, isRange := strings.Cut(word, "-")
+	if !isRange {
+		high = low
+	}
+	first, errFirst := strconv.Atoi(low)
+	last, errLast := strconv.Atoi(high)
+	if errFirst != nil || errLast != nil || last < first || last >= mostGPUs {
+		return []string{word}
+	}
+	var entries []string
+	for n := first; n <= last; n++ {
+		entries = append(entries, strconv.Itoa(n))
+	}
+	return entries
+}
+
+func (w wish) none() bool { return !w.all && len(w.entries) == 0 }
+
+// among resolves the wish in a list, and reports whether every entry was found.
+func (w wish) among(gpus gpu.List) (found gpu.List, whole bool) {
+	if w.all {
+		return gpus, true
+	}
+	whole = true
+	for _, entry := range w.entries {
+		at, err := strconv.Atoi(entry)
+		if err != nil {
+			at = slices.IndexFunc(gpus, func(g gpu.GPU) bool {
+				return len(entry) > len("GPU-") && strings.HasPrefix(bareUUID(g.UUID), bareUUID(entry))
+			})
+		}
+		if at < 0 || at >= len(gpus) {
+			whole = false
+		} else if !found.Has(gpus[at].ID) {
+			found = append(found, gpus[at])
+		}
+	}
+	return found, whole
+}
+
+func bareUUID(uuid string) string { return strings.TrimPrefix(strings.ToLower(uuid), "gpu-") }
+
+// meant guesses which of the GPUs that a mask counts it was meant to select. Numbers that are out of
+// range are most often right for a wider list: the one before the previous mask, or the host's.
+func (w wish) meant(counted gpu.List, wider ...gpu.List) (gpus gpu.List, renumbered bool) {
+	gpus, whole := w.among(counted)
+	if whole {
+		return gpus, false
+	}
+	for _, list := range wider {
+		if there, whole := w.among(list); whole && !slices.ContainsFunc(there, func(g gpu.GPU) bool { return !counted.Has(g.ID) }) {
+			return there, true
+		}
+	}
+	if len(w.entries) == len(counted) {
+		return counted, true
+	}
+	if len(gpus) == 0 {
+		gpus = counted[:min(len(w.entries), len(counted))]
+	}
+	return gpus, false
+}

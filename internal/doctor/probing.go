@@ -1,0 +1,131 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gpudibs/gpudibs/internal/doctor/cause"
+	"github.com/gpudibs/gpudibs/internal/doctor/child"
+	"github.com/gpudibs/gpudibs/internal/doctor/library"
+	"github.com/gpudibs/gpudibs/internal/doctor/probe"
+	"github.com/gpudibs/gpudibs/internal/finding"
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/units"
+)
+
+// ProbeTimeout is the default with a probe: starting a runtime on a large machine takes many seconds.
+const ProbeTimeout = 30 * time.Second
+
+// Probe is what one real library did.
+type Probe struct {
+	Runtime Runtime `json:"runtime"`
+	probe.Result
+	// Tried is the GPU that got the context and the pinned allocation. It is nil where none was free.
+	Tried *gpu.PCIAddress `json:"tried,omitempty"`
+	// ContextCost is by how much the GPU's use grew. HIP's contexts cost nothing of their own.
+	ContextCost units.Bytes `json:"context_bytes,omitempty"`
+}
+
+type probeErrand struct {
+	Vendor  gpu.Vendor
+	Library string
+	Use     *gpu.PCIAddress
+}
+
+// AddProbes goes through each vendor's real library, and holds what it does against the model.
+func (r *Report) AddProbes(timeout time.Duration) {
+	e := r.exam
+	for _, vendor := range vendors() {
+		if e.Host == nil || len(e.Host.GPUs.Of(vendor)) == 0 || e.bystander(vendor) {
+			continue
+		}
+		// By its bare name, CUDA comes through whatever the job would get, such as a memory budget.
+		work := probeErrand{Vendor: vendor, Library: library.CUDA + ".1"}
+		if vendor == gpu.AMD {
+			if work.Library = e.HIP.Path; work.Library == "" {
+				r.Findings = append(r.Findings, finding.Finding{
+					ID: cause.LibraryMissing, Severity: finding.Warning, Evidence: "There is no HIP library to probe: none is on the library path, in /opt/rocm or in the active Python environment.",
+					Fix: "dibs doctor --probe --hip-library PATH/libamdhip64.so",
+				})
+				continue
+			}
+		}
+		target, free := e.probeTarget(vendor)
+		if free {
+			work.Use = &target.PCI
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), timeout)
+		result, err := watch[probe.Result](ctx, errand{Probe: &work})
+		cancel()
+		r.addProbe(vendor, target, result, err)
+	}
+	r.sort()
+}
+
+// probeTarget picks a GPU on which a context disturbs nobody: one of the lease's, or else an idle one.
+func (e *exam) probeTarget(vendor gpu.Vendor) (gpu.GPU, bool) {
+	for _, g := range e.listing(runtimeOf(vendor)).GPUs {
+		if e.Use != nil && e.Use.mayUse(g) {
+			return g, true
+		}
+	}
+	return gpu.GPU{}, false
+}
+
+func (r *Report) addProbe(vendor gpu.Vendor, target gpu.GPU, result probe.Result, err error) {
+	runtime := runtimeOf(vendor)
+	p := Probe{Runtime: runtime, Result: result}
+	if errors.Is(err, child.ErrNoAnswer) {
+		p.Error = "no answer in time"
+	} else if err != nil {
+		p.Error = "a crash: " + err.Error()
+	}
+	if result.Stage == probe.Context || result.Total > 0 {
+		p.Tried = &target.PCI
+	}
+	// Under a budget the library reports the budget as the total, and the difference means nothing.
+	if used, before := result.Total-min(result.Free, result.Total), target.Use.MemoryUsed(); vendor == gpu.NVIDIA && used > before && result.Total > target.Memory*9/10 {
+		p.ContextCost = used - before
+	}
+	r.Probes = append(r.Probes, p)
+
+	predicted := r.exam.listing(runtime).GPUs
+	failure := fmt.Sprintf("In the real %s library, %s gave %s.", runtime.title(), p.Call, p.outcome())
+	found := func(id, evidence, fix string, suspects ...string) {
+		r.Findings = append(r.Findings, r.explain(id, evidence, fix, suspects))
+	}
+	switch {
+	case errors.Is(err, child.ErrNoAnswer):
+		found(cause.DriverUnresponsive, failure, "sudo dmesg | grep -E 'Xid|amdgpu|blocked for more'")
+	case p.Stage == probe.Loading:
+		found(cause.LibraryMissing, failure, "Install the library, or add its folder to LD_LIBRARY_PATH.", cause.LibraryMissing)
+	case p.Stage == probe.Pinning:
+		found(cause.PinnedMemory, failure+" It asked for 8 bytes.", "sudo dmesg | tail", cause.NUMACallsBlocked, cause.AddressSpaceLimit)
+	case p.Stage == probe.Listing && len(predicted) == 0 && finding.HasError(r.Findings): // as foreseen
+	case p.Stage == probe.Listing && p.Code == probe.NoDevice, p.Stage == probe.Done:
+		// How many MIG instances one process sees depends on the driver's release.
+		if !slices.Equal(p.Devices, addresses(predicted)) && !slices.ContainsFunc(predicted, gpu.GPU.IsMIG) {
+			found(cause.ProbeMismatch, fmt.Sprintf("The real %s library lists %s, where the masks and device nodes should give %s.", runtime.title(), some(p.Devices), named(predicted)),
+				"A library older than the GPU leaves it out. With AMD_LOG_LEVEL=3 or CUDA_LOG_FILE=stderr, a job says what it skips.",
+				cause.DriverNeedsReboot, cause.GPUFault, cause.AddressSpaceLimit)
+			if len(p.Devices) >= len(predicted) {
+				r.Findings[len(r.Findings)-1].Severity = finding.Warning
+			}
+		}
+	case p.Code == probe.OutOfMemory:
+		found(cause.ProbeFailed, failure, "`dibs status` shows who holds the GPU's memory.", cause.AddressSpaceLimit, cause.MemoryHeld)
+	default:
+		found(cause.ProbeFailed, failure, "sudo dmesg | grep -E 'Xid|NVRM|amdgpu'",
+			cause.DevicePermission, cause.DriverMismatch, cause.LibraryMissing, cause.DriverNeedsReboot, cause.GPUFault, cause.AddressSpaceLimit)
+	}
+}
+
+func (p Probe) outcome() string {
+	if p.Code != 0 {
+		return fmt.Sprintf("%s (%d)", p.Error, p.Code)
+	}
+	return p.Error
+}

@@ -1,0 +1,146 @@
+package doctor
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpudibs/gpudibs/internal/doctor/library"
+	"github.com/gpudibs/gpudibs/internal/doctor/process"
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/units"
+)
+
+// Scene is a process's surroundings.
+type Scene struct {
+	Process *process.Process
+	Machine Machine
+	// The libraries that the process has loaded, or would load.
+	HIP, CUDA, NVML library.Library
+
+	// Host is nil where the driver did not answer. Its reaches are the process's.
+	Host  *gpu.Host
+	Nodes map[string]process.Node // by path: the drivers' control nodes, and each GPU's
+	Use   *Use                    // nil where that could not be learnt
+	Calls Calls
+
+	// Stalled says why the scene is not whole, and Waited for how long, if time ran out.
+	Stalled string
+	Waited  time.Duration
+}
+
+// Machine is what the kernel says without asking a GPU driver to do anything.
+type Machine struct {
+	Cards []Card
+	// NVIDIAModule is the version of the loaded module, or empty.
+	NVIDIAModule string
+	// PackagedAMDGPU is the file of AMD's own driver, if one is installed for the running kernel.
+	PackagedAMDGPU string
+	InTreeAMDGPU   bool // the kernel's own is the one loaded
+	NUMA           bool // the kernel has it
+	RDMA           bool // the process has an InfiniBand or RoCE device
+	Modprobe       bool // the process has nvidia-modprobe, which makes missing nodes
+	RAM            units.Bytes
+	// Shm is nil where /dev/shm does not exist.
+	Shm     *Space
+	Cluster string // the scheduler that this is a node of
+}
+
+// Card is a GPU on the PCI bus, whichever driver has it.
+type Card struct {
+	PCI    gpu.PCIAddress
+	Vendor gpu.Vendor
+	Driver string // empty for none
+}
+
+// Space is a file system's size and room.
+type Space struct{ Size, Free units.Bytes }
+
+func readMachine(p *process.Process) Machine {
+	read := func(path string) string {
+		data, _ := os.ReadFile(p.Path(path)) // each of these files is optional
+		return strings.TrimSpace(string(data))
+	}
+	matches := func(patterns ...string) []string {
+		var paths []string
+		for _, pattern := range patterns {
+			found, _ := filepath.Glob(p.Path(pattern)) // the patterns are well-formed
+			for _, path := range found {
+				paths = append(paths, filepath.Join("/", strings.TrimPrefix(path, p.Root)))
+			}
+		}
+		return paths
+	}
+	m := Machine{
+		NVIDIAModule: read("/sys/module/nvidia/version"),
+		InTreeAMDGPU: p.Has("/sys/module/amdgpu/initstate") && !p.Has("/sys/module/amdgpu/version"),
+		NUMA:         p.Has("/sys/devices/system/node") || p.Has("/proc/self/numa_maps"),
+		RDMA:         matches("/dev/infiniband/uverbs*") != nil,
+		Modprobe:     p.Has("/usr/bin/nvidia-modprobe"),
+	}
+	for _, dir := range matches("/sys/bus/pci/devices/*") {
+		vendor := map[string]gpu.Vendor{"0x1002": gpu.AMD, "0x10de": gpu.NVIDIA}[read(dir+"/vendor")]
+		address, err := gpu.ParsePCIAddress(filepath.Base(dir))
+		if vendor == "" || err != nil {
+			continue
+		}
+		// Display controllers, and processing accelerators, which MI300 calls itself.
+		if class := read(dir + "/class"); strings.HasPrefix(class, "0x03") || strings.HasPrefix(class, "0x12") {
+			driver, _ := os.Readlink(p.Path(dir + "/driver")) // no link, no driver
+			m.Cards = append(m.Cards, Card{address, vendor, strings.Trim(filepath.Base(driver), ".")})
+		}
+	}
+	modules := "/lib/modules/" + read("/proc/sys/kernel/osrelease")
+	if files := matches(modules+"/updates/dkms/amdgpu.ko*", modules+"/updates/amdgpu.ko*", modules+"/extra/amdgpu.ko*"); files != nil {
+		m.PackagedAMDGPU = files[0]
+	}
+	var info unix.Sysinfo_t
+	if unix.Sysinfo(&info) == nil {
+		m.RAM = units.Bytes(info.Totalram) * units.Bytes(info.Unit)
+	}
+	var shm unix.Statfs_t
+	if unix.Statfs(p.Path("/dev/shm"), &shm) == nil {
+		m.Shm = &Space{Size: units.Bytes(shm.Blocks) * units.Bytes(shm.Bsize), Free: units.Bytes(shm.Bavail) * units.Bytes(shm.Bsize)}
+	}
+	switch {
+	case p.Getenv("SLURM_JOB_ID") != "" || slices.ContainsFunc([]string{"/run/slurmd.pid", "/run/slurm/slurmd.pid"}, p.Has):
+		m.Cluster = "Slurm"
+	case p.Platform == process.Kubernetes || p.Has("/var/lib/kubelet/device-plugins"):
+		m.Cluster = "Kubernetes"
+	}
+	return m
+}
+
+// setHost takes the machine's GPUs, and asks of each node whether it opens for the scene's process.
+func (s *Scene) setHost(host *gpu.Host) {
+	s.Host, s.Nodes = host, map[string]process.Node{}
+	if host.Simulated != "" {
+		return
+	}
+	reach := func(path string) gpu.Reach {
+		if _, known := s.Nodes[path]; !known {
+			s.Nodes[path] = s.Process.Node(path)
+		}
+		return s.Nodes[path].Reach
+	}
+	// Discovery has answered for this process, and knows more than the nodes do: NVML makes missing ones.
+	for vendor, driver := range host.Drivers {
+		for i, path := range driver.ControlNodes {
+			if found := reach(path); i == 0 && !s.Process.Self {
+				driver.Reach = found
+				host.Drivers[vendor] = driver
+			}
+		}
+	}
+	for i, g := range host.GPUs {
+		if len(g.Nodes) > 0 {
+			if found := reach(g.Nodes[0]); !s.Process.Self {
+				host.GPUs[i].Reach = found
+			}
+		}
+	}
+}

@@ -1,0 +1,89 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/gpudibs/gpudibs/internal/doctor/probe"
+	"github.com/gpudibs/gpudibs/internal/finding"
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/term"
+)
+
+// Write prints the report for a person: what each runtime will list, the findings, and the doubts.
+func (r *Report) Write(w io.Writer) error {
+	screen := term.ScreenOf(w)
+	if r.Simulated != "" {
+		fmt.Fprintln(w, screen.Paint(term.Yellow, "simulated machine "+term.Clean(r.Simulated)))
+	}
+	if host := r.exam.Host; host != nil && len(host.GPUs) > 0 {
+		if err := r.runtimes().Write(w); err != nil {
+			return err
+		}
+		for _, p := range r.Probes {
+			fmt.Fprintln(w, term.Clean(p.String()))
+		}
+		fmt.Fprintln(w)
+	}
+	for _, f := range r.Findings {
+		finding.Write(w, []finding.Finding{f})
+		fmt.Fprintln(w)
+	}
+	var doubts []string
+	for _, c := range r.Checks {
+		if c.Found == Unknown && !slices.Contains(doubts, c.Why) {
+			doubts = append(doubts, c.Why)
+		}
+	}
+	for _, why := range doubts {
+		var ids []string
+		for _, c := range r.Checks {
+			if c.Why == why {
+				ids = append(ids, c.ID)
+			}
+		}
+		fmt.Fprintf(w, "could not tell [%s]: %s\n", strings.Join(ids, ", "), term.Clean(why))
+	}
+	tally := map[finding.Severity]int{}
+	for _, f := range r.Findings {
+		tally[f.Severity]++
+	}
+	_, err := fmt.Fprintf(w, "%s, %s\n", count(tally[finding.Error], "error"), count(tally[finding.Warning], "warning"))
+	return err
+}
+
+func (r *Report) runtimes() *term.Table {
+	table := term.NewTable("RUNTIME", "VERSION", "LISTS", "IN THIS ORDER")
+	for _, runtime := range []Runtime{CUDA, HIP, HSA, OpenCL} {
+		all := r.exam.Host.GPUs.Of(gpu.AMD)
+		if runtime == CUDA {
+			all = r.exam.Host.GPUs.Of(gpu.NVIDIA)
+		}
+		if len(all) == 0 {
+			continue
+		}
+		listed := r.exam.listing(runtime).GPUs
+		order := named(listed)
+		if (runtime == HSA || runtime == OpenCL) && len(listed) > 1 && slices.Equal(r.Visible[runtime], r.Visible[HIP]) {
+			order = "as HIP"
+		}
+		table.Add(runtime.title(), cmp.Or(r.Libraries[runtime].Version, "-"), fmt.Sprintf("%d of %d", len(listed), len(all)), order)
+	}
+	return table
+}
+
+func (p Probe) String() string {
+	text := fmt.Sprintf("The real %s library lists %s", p.Runtime.title(), count(len(p.Devices), "GPU"))
+	switch {
+	case p.Stage != probe.Done:
+		return fmt.Sprintf("%s; %s gave %s.", text, p.Call, p.outcome())
+	case p.Tried == nil:
+		return text + ". None of them is free, so no memory was tried."
+	case p.ContextCost > 0:
+		return fmt.Sprintf("%s. On %s, pinned memory works, a context takes %s, and %s is left.", text, p.Tried, p.ContextCost, p.Free)
+	}
+	return fmt.Sprintf("%s. On %s, pinned memory works, and %s is free.", text, p.Tried, p.Free)
+}
