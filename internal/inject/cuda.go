@@ -1,11 +1,54 @@
 package inject
 
-import "errors"
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+)
 
-// cuda puts the CUDA shim in front of the driver.
+const (
+	cudaName   = "libcuda.so.1"
+	cudaShim   = "libdibs-cuda.so"
+	cudaEngine = "libdibs-cuda-engine.so"
+	cudaDriver = "libdibs-cuda-driver.so" // the name under which the shim needs the real one
+	// cudaPreload is the shim in the job's folder. glibc's loader expands the token, and finds a link
+	// back to the folder. musl's does not, and passes over a library that would stop its programs.
+	cudaPreload = "$PLATFORM/" + cudaName
+)
+
+// cuda puts the CUDA shim in front of the driver. Preloading wins over a program's own search path and
+// over a script that resets LD_LIBRARY_PATH; that variable is for programs that open libcuda.so.
 func (b *builder) cuda() error {
-	if _, ok := b.driver("libcuda.so.1"); !ok {
+	driver, ok := b.driver(cudaName)
+	if !ok {
 		return errNoDriver
 	}
-	return errors.New("this build of dibs has no CUDA engine")
+	shim, err := b.lib(cudaShim)
+	if err != nil {
+		return err
+	}
+	engine, err := b.lib(cudaEngine)
+	if err != nil {
+		return err
+	}
+	b.link(cudaDriver, driver)
+	b.link(cudaEngine, engine)
+	b.link(cudaName, shim)
+	b.link("libcuda.so", shim)
+	for _, platform := range []string{"x86_64", "haswell", "xeon_phi", "aarch64"} {
+		b.link(platform, ".")
+	}
+	// Ours goes last, since a sanitiser or a malloc of the user's must come first. The shim of a job
+	// around this one gives way.
+	preloads := strings.FieldsFunc(b.getenv("LD_PRELOAD"), func(r rune) bool { return r == ':' || r == ' ' })
+	preloads = slices.DeleteFunc(preloads, func(path string) bool { return strings.HasSuffix(path, cudaPreload) })
+	b.setenv("LD_PRELOAD", strings.Join(append(preloads, filepath.Join(b.linkDir(), cudaPreload)), ":"))
+	if !b.job.Container { // where it would replace the image's own value
+		b.prepend("LD_LIBRARY_PATH", b.linkDir())
+	}
+	if b.Defrag && b.getenv("PYTORCH_CUDA_ALLOC_CONF") == "" && b.getenv("PYTORCH_ALLOC_CONF") == "" {
+		// PyTorch's own allocator sits on cuMemAlloc, which stays with the driver. This is its cure.
+		b.setenv("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+	}
+	return nil
 }

@@ -65,6 +65,9 @@ func New(driver Driver) *Allocator {
 // Stats returns the present figures.
 func (a *Allocator) Stats() Stats { return a.stats }
 
+// Spare is what is held beyond the live blocks.
+func (a *Allocator) Spare() uint64 { return a.stats.Held - a.stats.Live }
+
 // Alloc returns a block that work queued on s from now on may use.
 func (a *Allocator) Alloc(s *Stream, r Request) (Addr, error) {
 	if r.Size > maxRequest {

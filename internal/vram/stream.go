@@ -224,8 +224,14 @@ func (a *Allocator) sealOrWait(s *Stream) {
 	}
 }
 
-// Lost notes that a stream's context has been destroyed, and its work with it.
-func (a *Allocator) Lost(s *Stream) { s.finish() }
+// Lost notes that some queues have been destroyed with their context, and their work with them.
+func (a *Allocator) Lost(lost func(Queue) bool) {
+	for _, s := range a.streams {
+		if lost(s.queue) {
+			s.finish()
+		}
+	}
+}
 
 // Freeze makes the allocator keep away from streams, except one that it is being called for, until
 // Thaw. It is for the time of a graph capture, which any stream may join, and which an event or a

@@ -1,0 +1,213 @@
+// Package cuda_test runs driver-API programs through the built shim and engine, on a stand-in driver.
+package cuda_test
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/inject"
+	"github.com/gpudibs/gpudibs/internal/testenv"
+	"github.com/gpudibs/gpudibs/internal/trace"
+	"github.com/gpudibs/gpudibs/internal/units"
+)
+
+// rig holds the stand-in libraries and the program of scenarios, which finds them by DT_RPATH.
+var rig string
+
+func TestMain(m *testing.M) {
+	var err error
+	if rig, err = os.MkdirTemp("", "cuda-rig"); err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(rig)
+	build := exec.Command("sh", "-ec", `
+		cc="cc -Wall -Werror -fPIC -pthread"
+		$cc -shared -Wl,-soname,libcuda.so.1,-Bsymbolic -o $0/libcuda.so.1 libcuda.c memory.c -ldl
+		$cc -shared -Wl,-soname,libnvidia-ml.so.1 -o $0/libnvidia-ml.so.1 libnvml.c $0/libcuda.so.1
+		$cc -Wl,--disable-new-dtags,-rpath,$0 -o $0/scenario main.c defrag.c budget.c contexts.c $0/libcuda.so.1 -ldl`, rig)
+	build.Dir = "testdata"
+	if out, err := build.CombinedOutput(); err != nil {
+		panic(fmt.Sprintf("%v\n%s", err, out))
+	}
+	m.Run()
+}
+
+// environment is what a job gets under options.
+func environment(t *testing.T, options inject.Options, libDir string, more ...string) []string {
+	env := append([]string{"PATH=" + os.Getenv("PATH"), "LD_LIBRARY_PATH=" + rig}, more...)
+	if libDir == "" {
+		libDir = filepath.Dir(testenv.Built(t, "lib/gpudibs/libdibs-cuda-engine.so"))
+	}
+	plan, err := inject.Prepare(options, inject.Job{GPUs: gpu.List{{Vendor: gpu.NVIDIA}}, Env: env, LibDir: libDir, TempRoot: t.TempDir()})
+	if err != nil || len(plan.Notes) > 0 {
+		t.Fatal(err, plan.Notes)
+	}
+	for name, value := range plan.Set {
+		env = append(env, name+"="+value)
+	}
+	return env
+}
+
+func run(t *testing.T, env []string, args ...string) testenv.Result {
+	command := exec.Command(args[0], args[1:]...)
+	command.Env = env
+	return testenv.Run(t, command)
+}
+
+func scenario() string { return filepath.Join(rig, "scenario") }
+
+// expect checks that a program passed, and that all it said matches a pattern.
+func expect(t *testing.T, got testenv.Result, said string) {
+	t.Helper()
+	if got.Code != 0 || !regexp.MustCompile(`\A(?:`+said+`)\z`).MatchString(got.Stderr) {
+		t.Errorf("exit code %d, want 0 and %q; it said:\n%s", got.Code, said, got.Stderr)
+	}
+}
+
+func scenarios(t *testing.T, options inject.Options, said string, names ...string) {
+	for _, name := range names {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			expect(t, run(t, environment(t, options, ""), scenario(), name), said)
+		})
+	}
+}
+
+var defrag = inject.Options{Defrag: true}
+
+const (
+	limit   = 1000 * units.MiB
+	refusal = `(dibs: .*1000 MiB.*\n)+`
+)
+
+func TestDefrag(t *testing.T) {
+	scenarios(t, defrag, "", "frag", "frag_in_own_pool", "waits_only_when_full", "by_lookup", "frees_of_every_kind",
+		"pool_attributes", "gives_back", "last_resort", "capture", "two_devices", "outlives_its_context", "threads", "forks", "signals")
+	scenarios(t, defrag, "dibs: .*address space ran out.*ulimit -v.*\n", "few_addresses")
+}
+
+func TestTheStandInAloneFragments(t *testing.T) {
+	if got := run(t, nil, scenario(), "frag"); !strings.Contains(got.Stderr, "is 2, want 0") {
+		t.Errorf("%+v", got)
+	}
+}
+
+func TestBudget(t *testing.T) {
+	for _, on := range []bool{true, false} {
+		t.Run(fmt.Sprint("defrag=", on), func(t *testing.T) {
+			options := inject.Options{Budget: limit, Defrag: on}
+			scenarios(t, options, "", "reports_the_budget", "each_device_has_its_own")
+			scenarios(t, options, refusal, "every_path", "released_but_mapped", "bad_frees", "modules_count", "graphs_count", "two_processes")
+			scenarios(t, options, refusal+"dibs: .* 10 contexts hold about 1000 MiB.*--share-contexts.*\n", "contexts_count")
+		})
+	}
+	scenarios(t, inject.Options{Budget: 50 * units.MiB}, "dibs: .*100 MiB.*50 MiB.*\n", "no_room_for_a_context")
+}
+
+func TestAContextIsEstimatedWhereNVMLDoesNotKnowTheProcess(t *testing.T) {
+	expect(t, run(t, environment(t, inject.Options{Budget: limit}, "", "STANDIN_HOST_PIDS=1"), scenario(), "estimated_context"), "")
+}
+
+func TestSharedContexts(t *testing.T) {
+	scenarios(t, inject.Options{ShareContexts: true, Budget: limit}, "", "a_context_for_each_thread", "context_stack", "special_contexts_are_not_shared")
+	scenarios(t, defrag, "", "context_stack")
+	scenarios(t, defrag, "dibs: .* 20 contexts hold about 2 GiB.*--share-contexts.*\n", "too_many_contexts")
+}
+
+func TestTrace(t *testing.T) {
+	for _, on := range []bool{true, false} {
+		path := filepath.Join(t.TempDir(), "trace.csv")
+		expect(t, run(t, environment(t, inject.Options{Trace: path, Defrag: on}, ""), scenario(), "traced"), "")
+		file, err := os.Open(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer file.Close()
+		reader, err := trace.NewReader(file, path)
+		var got []string
+		for err == nil {
+			var e trace.Event
+			if e, err = reader.Next(); err == nil {
+				got = append(got, fmt.Sprint(e.Op, uint64(e.Bytes), e.Stream != 0))
+			}
+		}
+		want := []string{"alloc 3145728 true", "alloc 1000 false", "free 3145728 true", "alloc 2097152 false", "free 2097152 false", "free 1000 false"}
+		if !errors.Is(err, io.EOF) || !slices.Equal(got, want) {
+			t.Errorf("defrag %v: got %q, %v", on, got, err)
+		}
+	}
+}
+
+func TestAScriptThatResetsTheLibraryPathKeepsTheShim(t *testing.T) {
+	expect(t, run(t, environment(t, defrag, ""), "sh", "-c", `LD_LIBRARY_PATH= "$0" frag`, scenario()), "")
+}
+
+func TestAJobInsideAJobGetsOneShim(t *testing.T) {
+	env := environment(t, inject.Options{Budget: limit}, "", environment(t, defrag, "")...)
+	expect(t, run(t, env, scenario(), "reports_the_budget"), "")
+}
+
+func TestProgramsWithoutCUDADoNotLoadTheEngine(t *testing.T) {
+	got := run(t, environment(t, defrag, ""), "cat", "/proc/self/maps")
+	expect(t, got, "")
+	if !strings.Contains(got.Stdout, "libdibs-cuda.so") || strings.Contains(got.Stdout, "engine") {
+		t.Error(got.Stdout)
+	}
+}
+
+func TestMuslProgramsStillStart(t *testing.T) {
+	compiler, err := exec.LookPath("musl-gcc")
+	if err != nil {
+		t.Skip("no musl-gcc")
+	}
+	program := filepath.Join(t.TempDir(), "true")
+	build := exec.Command(compiler, "-o", program, "-x", "c", "-")
+	build.Stdin = strings.NewReader("int main(void) { return 0; }")
+	testenv.Must(t, build)
+	expect(t, run(t, environment(t, defrag, ""), program), "")
+}
+
+func TestGoProgramsRunWithoutTheEngineAndSaySo(t *testing.T) {
+	program := filepath.Join(t.TempDir(), "go")
+	testenv.Must(t, exec.Command("go", "build", "-o", program, "-ldflags", "-s -w -extldflags "+filepath.Join(rig, "libcuda.so.1"), "./testdata/goprogram"))
+	expect(t, run(t, environment(t, defrag, ""), program), "dibs: this process runs without .*Go program.*\n")
+}
+
+func TestAnEngineThatCannotLoadIsNamed(t *testing.T) {
+	dir := t.TempDir()
+	err := errors.Join(os.Symlink(testenv.Built(t, "lib/gpudibs/libdibs-cuda.so"), filepath.Join(dir, "libdibs-cuda.so")),
+		os.WriteFile(filepath.Join(dir, "libdibs-cuda-engine.so"), nil, 0o644))
+	if err != nil {
+		t.Fatal(err)
+	}
+	expect(t, run(t, environment(t, defrag, dir), scenario(), "allocates"), "dibs: this process runs without .*libdibs-cuda-engine.so.*\n")
+}
+
+func TestAGPUWithoutVirtualMemoryKeepsTheDriversPool(t *testing.T) {
+	expect(t, run(t, environment(t, defrag, "", "STANDIN_NO_VMM=1"), scenario(), "allocates"), "dibs: --defrag is off on the GPU at 0000:1a:00.0.*\n")
+}
+
+func TestPyTorchGetsExpandableSegmentsUnlessTheUserChose(t *testing.T) {
+	for _, c := range []struct {
+		options      inject.Options
+		chosen, want string
+	}{
+		{defrag, "A=b", "expandable_segments:True"},
+		{defrag, "PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync", "backend:cudaMallocAsync"},
+		{defrag, "PYTORCH_ALLOC_CONF=max_split_size_mb:64", ""},
+		{inject.Options{Budget: limit}, "A=b", ""},
+	} {
+		if got := run(t, environment(t, c.options, "", c.chosen), "sh", "-c", `printf %s "$PYTORCH_CUDA_ALLOC_CONF"`); got.Stdout != c.want {
+			t.Errorf("%+v: got %+v", c, got)
+		}
+	}
+}

@@ -1,0 +1,181 @@
+// The CUDA shim stands in a job as libcuda.so.1. It exports only the calls in hooks.h: the loader
+// finds the rest in the real driver, which the shim needs under another name. It enters every process
+// of the job, so it does nothing until cuInit, and then opens the engine, where the logic is.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../engine/hooks.h"
+
+// A preloaded library that needs a newer glibc than a container has would stop even its shell.
+#ifdef __aarch64__
+#define OLDEST(symbol) __asm__(".symver " #symbol "," #symbol "@GLIBC_2.17");
+#else
+#define OLDEST(symbol) __asm__(".symver " #symbol "," #symbol "@GLIBC_2.2.5");
+#endif
+OLDEST(dlopen) OLDEST(dlsym) OLDEST(dlerror) OLDEST(dladdr) OLDEST(pthread_once) OLDEST(pthread_sigmask)
+
+#define EXPORT __attribute__((visibility("default")))
+#define PARAMETERS                                                                                     \
+  dibs_word a, dibs_word b, dibs_word c, dibs_word d, dibs_word e, dibs_word f, dibs_word g, dibs_word h, \
+      dibs_word i, dibs_word j, dibs_word k
+#define ARGUMENTS a, b, c, d, e, f, g, h, i, j, k
+
+static struct dibs_link link_;
+static int (*enter_engine)(struct dibs_call *);
+static void (*stop_engine)(void);
+
+struct hook {
+  const char *name;
+  void *ours, *real;
+};
+
+static void *real(struct hook *hook) {
+  void *found = __atomic_load_n(&hook->real, __ATOMIC_RELAXED);
+  if (!found) {
+    void *driver = dlopen(DIBS_DRIVER, RTLD_LAZY | RTLD_NOLOAD);
+    if (driver && !(found = dlsym(driver, hook->name)))
+      dlerror(); // an older driver: the program must not find our error
+    __atomic_store_n(&hook->real, found, __ATOMIC_RELAXED);
+  }
+  return found;
+}
+
+static inline unsigned gates(void) { return __atomic_load_n(&link_.gates, __ATOMIC_ACQUIRE); }
+
+static inline int dispatch(struct hook *hook, int op, unsigned gate, int stream_arg, int per_thread, PARAMETERS) {
+  dibs_function function = real(hook);
+  if (!function)
+    return DIBS_NOT_SUPPORTED;
+  if (!(gates() & gate)) {
+    int result = function(ARGUMENTS);
+    if (result != DIBS_OUT_OF_MEMORY || !(gates() & GATE_POOLED))
+      return result;
+    op = OP_RETRY, stream_arg = -1;
+  }
+  struct dibs_call call = {{ARGUMENTS}, function, op, stream_arg, per_thread, 0, 0, 0, 0};
+  return enter_engine(&call);
+}
+
+#define DEFINE(name, op, gate, stream_arg, per_thread)   \
+  EXPORT int name(PARAMETERS);                           \
+  static struct hook hook_##name = {#name, name, NULL};  \
+  int name(PARAMETERS) { return dispatch(&hook_##name, op, gate, stream_arg, per_thread, ARGUMENTS); }
+#define HOOK(name, op, gate, stream_arg) DEFINE(name, op, gate, stream_arg, 0)
+#define TWINS(name, op, gate, stream_arg) HOOK(name, op, gate, stream_arg) DEFINE(name##_ptsz, op, gate, stream_arg, 1)
+#define RETRIED(name) HOOK(name, OP_RETRY, 0, -1)
+#define RETRIED_TWINS(name) TWINS(name, OP_RETRY, 0, -1)
+DIBS_HOOKS(HOOK, TWINS)
+DIBS_RETRIED(RETRIED, RETRIED_TWINS)
+
+EXPORT int cuInit(unsigned);
+EXPORT int cuGetProcAddress(const char *, void **, int, uint64_t);
+EXPORT int cuGetProcAddress_v2(const char *, void **, int, uint64_t, int *);
+static struct hook hook_init = {"cuInit", cuInit, NULL};
+static struct hook hook_lookup = {"cuGetProcAddress", cuGetProcAddress, NULL};
+static struct hook hook_lookup_v2 = {"cuGetProcAddress_v2", cuGetProcAddress_v2, NULL};
+
+#define ENTRY(name, ...) &hook_##name,
+#define TWIN_ENTRIES(name, ...) &hook_##name, &hook_##name##_ptsz,
+static struct hook *const hooks[] = {
+    &hook_init, &hook_lookup, &hook_lookup_v2, DIBS_HOOKS(ENTRY, TWIN_ENTRIES) DIBS_RETRIED(ENTRY, TWIN_ENTRIES)};
+
+// The driver knows which symbol a name, a version and flags stand for. If it is one that we hook,
+// ours takes its place.
+static int swap(int result, const char *name, void **function) {
+  if (result || !name || !function || !*function)
+    return result;
+  size_t length = strlen(name);
+  for (size_t i = 0; i < sizeof hooks / sizeof *hooks; i++)
+    if (!strncmp(hooks[i]->name, name, length) && real(hooks[i]) == *function) {
+      *function = hooks[i]->ours;
+      break;
+    }
+  return result;
+}
+
+int cuGetProcAddress(const char *name, void **function, int version, uint64_t flags) {
+  __typeof__(&cuGetProcAddress) lookup = real(&hook_lookup);
+  return lookup ? swap(lookup(name, function, version, flags), name, function) : DIBS_NOT_SUPPORTED;
+}
+
+int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *status) {
+  __typeof__(&cuGetProcAddress_v2) lookup = real(&hook_lookup_v2);
+  return lookup ? swap(lookup(name, function, version, flags, status), name, function) : DIBS_NOT_SUPPORTED;
+}
+
+// Go's linker leaves a note with the name "Go" in what it builds.
+static int has_go_note(struct dl_phdr_info *object, size_t size, void *unused) {
+  (void)size, (void)unused;
+  if (strstr(object->dlpi_name, "/libdibs-"))
+    return 0;
+  for (const ElfW(Phdr) *p = object->dlpi_phdr; p < object->dlpi_phdr + object->dlpi_phnum; p++) {
+    const char *at = (const char *)(object->dlpi_addr + p->p_vaddr), *end = at + p->p_memsz;
+    size_t mask = p->p_align == 8 ? 7 : 3;
+    while (p->p_type == PT_NOTE && at + sizeof(ElfW(Nhdr)) + 4 <= end) {
+      const ElfW(Nhdr) *note = (const void *)at;
+      if (note->n_namesz >= 3 && !memcmp(note + 1, "Go", 3))
+        return 1;
+      at += ((sizeof *note + note->n_namesz + mask) & ~mask) + ((note->n_descsz + mask) & ~mask);
+    }
+  }
+  return 0;
+}
+
+static void run_without(const char *why) {
+  fprintf(stderr, "dibs: this process runs without --defrag, --share-contexts, --trace and the cap on its allocations: %s\n", why);
+}
+
+// Go's runtime does not survive a fork, and neither does CUDA.
+static void leave_in_child(void) { link_.gates = 0; }
+
+// The engine's own thread must not be in the driver while the driver is torn down.
+static void stop_at_exit(void) {
+  if (gates())
+    stop_engine();
+}
+
+static void start(void) {
+  if (dl_iterate_phdr(has_go_note, NULL) || dlsym(RTLD_DEFAULT, "crosscall2")) {
+    run_without("it is a Go program, and two Go runtimes cannot share a process");
+    return;
+  }
+  dlerror();
+  Dl_info self;
+  char path[PATH_MAX];
+  const char *slash = dladdr(&link_, &self) ? strrchr(self.dli_fname, '/') : NULL;
+  snprintf(path, sizeof path, "%.*s" DIBS_ENGINE, slash ? (int)(slash + 1 - self.dli_fname) : 0, slash ? self.dli_fname : "");
+
+  // The engine's threads inherit this mask, and so leave the program's signals to the program.
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &before);
+  void *engine = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+
+  void (*start_engine)(struct dibs_link *);
+  if (!engine || !(start_engine = dlsym(engine, "dibs_start")) || !(stop_engine = dlsym(engine, "dibs_stop")) ||
+      !(enter_engine = dlsym(engine, "dibs_enter"))) {
+    run_without(dlerror());
+    return;
+  }
+  link_.driver = dlopen(DIBS_DRIVER, RTLD_LAZY | RTLD_NOLOAD);
+  pthread_atfork(NULL, NULL, leave_in_child);
+  start_engine(&link_);
+  atexit(stop_at_exit);
+}
+
+int cuInit(unsigned flags) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  __typeof__(&cuInit) init = real(&hook_init);
+  int result = init ? init(flags) : DIBS_NOT_SUPPORTED;
+  if (!result)
+    pthread_once(&once, start);
+  return result;
+}
