@@ -178,7 +178,7 @@ func (c *checker) vendors() (amd, nvidia bool) {
 }
 
 func (c *checker) checkMasks() {
-	if c.MasksFrom.File == "" || c.AutoDetect == "full" && c.Masks == 0 {
+	if len(c.Devices) == 0 && c.AutoDetect == "" || c.MasksFrom.File == "" || c.AutoDetect == "full" && c.Masks == 0 {
 		return
 	}
 	const useProlog = "set TaskProlog in slurm.conf to the path of dibs-task-prolog"
@@ -202,7 +202,7 @@ func (c *checker) checkMasks() {
 		if c.MasksUnsure {
 			note += "; this holds if AutoDetect fails"
 		}
-		c.Add(severity, at, "stacked-masks", fmt.Sprintf("Slurm sets ROCR_VISIBLE_DEVICES and %s to the same numbers, and ROCm applies one after the other: "+
+		c.Add(severity, at, "stacked-masks", fmt.Sprintf("Slurm repeats the numbers of ROCR_VISIBLE_DEVICES in %s, and ROCm applies one mask after the other: "+
 			"without ConstrainDevices, a job that holds GPU 1 finds none%s", strings.Join(stacked.Variables(), " and "), note), fix)
 	case c.cured():
 	case amd && nvidia:

@@ -181,7 +181,7 @@ func parseWants(text string) ([]Want, error) {
 		if last := fields[len(fields)-1]; len(fields) > 1 && '0' <= last[0] && last[0] <= '9' {
 			var ok bool
 			if count, ok = parseCount(last); !ok {
-				return nil, fmt.Errorf("Gres=%s does not end in a count, as gpu:a100:4 does", clip(entry))
+				return nil, fmt.Errorf("%q in Gres= does not end in a count, as gpu:a100:4 does", clip(entry))
 			}
 			fields = fields[:len(fields)-1]
 		}

@@ -155,7 +155,7 @@ func parseLinks(text string) ([]int, error) {
 func (r *resolver) checkName(rec record) bool {
 	known := r.Node.GresTypes
 	if !r.Node.Known {
-		known = []string{"gpu", "mps", "shard", "nic"}
+		known = []string{"gpu", "mps", "shard"}
 	}
 	if slices.Contains(known, rec.name) {
 		return true

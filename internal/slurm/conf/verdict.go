@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/agnivade/levenshtein"
+
 	"github.com/gpudibs/gpudibs/internal/finding"
 )
 
@@ -113,32 +115,10 @@ func nearest(word string, known []string) (best string, found bool) {
 	word = strings.ToLower(clip(word))
 	least := 0
 	for _, candidate := range known {
-		d := distance(word, strings.ToLower(candidate))
-		if d <= max(1, len(candidate)/3) && (!found || d < least) {
+		d := levenshtein.ComputeDistance(word, strings.ToLower(candidate))
+		if d <= min(len(candidate)/2, 3) && (!found || d < least) {
 			best, least, found = candidate, d, true
 		}
 	}
 	return best, found
-}
-
-// distance counts the insertions, deletions, changes and swaps of neighbours between two words.
-func distance(a, b string) int {
-	d := make([][]int, len(a)+1)
-	for i := range d {
-		d[i] = make([]int, len(b)+1)
-		for j := range d[i] {
-			switch {
-			case i == 0 || j == 0:
-				d[i][j] = i + j
-			case a[i-1] == b[j-1]:
-				d[i][j] = d[i-1][j-1]
-			default:
-				d[i][j] = 1 + min(d[i-1][j], d[i][j-1], d[i-1][j-1])
-				if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
-					d[i][j] = min(d[i][j], d[i-2][j-2]+1)
-				}
-			}
-		}
-	}
-	return d[len(a)][len(b)]
 }
