@@ -1,0 +1,37 @@
+//go:build gpu
+
+package gpu
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/gpudibs/gpudibs/internal/testenv"
+)
+
+func vramProgram(t *testing.T, name string) string {
+	path := filepath.Join(t.TempDir(), name)
+	testenv.Must(t, exec.Command(testenv.Program(t, "nvcc"), "-O2", "-arch=native", "-o", path, testenv.Repo(t, "e2e/gpu/testdata", name+".cu"), "-lcuda"))
+	return path
+}
+
+func vramRun(t *testing.T, flags string, args ...string) string {
+	command := exec.Command(testenv.Built(t, "bin/dibs"), append(strings.Fields("run --time 2m "+flags+" --"), args...)...)
+	command.Env = append(os.Environ(), "DIBS_STATE_DIR="+t.TempDir(), "DIBS_CONFIG="+os.DevNull)
+	return testenv.Must(t, command)
+}
+
+func TestVRAMKeepsEveryWordUnderStress(t *testing.T) {
+	t.Log(vramRun(t, "--gpu-memory 6G", vramProgram(t, "vram_stress"), "10"))
+}
+
+func TestVRAMBehavesAsTheDriverDoes(t *testing.T) {
+	program := vramProgram(t, "vram_semantics")
+	testenv.Must(t, exec.Command(program))
+	vramRun(t, "--defrag", program)
+	vramRun(t, "--gpu-memory 4G", program, "budget")
+	vramRun(t, "--gpu-memory 4G --defrag=false", program, "budget")
+}
