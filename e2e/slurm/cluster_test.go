@@ -4,6 +4,7 @@
 package slurm
 
 import (
+	"cmp"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -44,6 +45,7 @@ type cluster struct {
 	gres          string
 	cpus, sockets int
 	hooks         []string // of TaskProlog, Prolog and Epilog
+	wants         string   // the node's Gres=, if not gpu:8
 	constrain     bool
 }
 
@@ -77,7 +79,7 @@ func (c cluster) enter(t *testing.T) bool {
 	needSlurm(t)
 	t.Parallel()
 	dir := testenv.OpenDir(t)
-	settings := []string{insideMarker + "=1", "GRES=gpu:8"}
+	settings := []string{insideMarker + "=1", "GRES=" + cmp.Or(c.wants, "gpu:8")}
 	if c.gres == "" {
 		c.gres = testenv.Must(t, testenv.ROCm(t, c.machine, "sh", "-ec", generate, "sh", strconv.Itoa(c.cpus), strconv.Itoa(c.sockets))) + "\n"
 		_, line, _ := strings.Cut(c.gres, "NodeName=")
@@ -152,7 +154,7 @@ func expect(t *testing.T, script, want string) {
 // expectOfBatch is expect for a script that submits a batch job with `-o out`.
 func expectOfBatch(t *testing.T, script, want string) {
 	t.Helper()
-	expect(t, "rm -f out; job=$("+script+` --parsable) && while [ -n "$(squeue -h -j $job)" ]; do sleep 0.05; done; cat out`, want)
+	expect(t, "rm -f out; job=$("+script+` -e errors --parsable) && while [ -n "$(squeue -h -j $job)" ]; do sleep 0.05; done; cat out; cat errors >&2`, want)
 }
 
 // holdFirstGPU starts a job that lasts as long as the cluster, so that the next is granted the second GPU.
