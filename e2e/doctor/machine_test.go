@@ -75,6 +75,12 @@ func TestNUMACalls(t *testing.T) {
 	if p := found.Probes[0]; p.Call != "hipHostMalloc" || p.Code != 2 {
 		t.Errorf("the probe gave %+v", p)
 	}
+
+	// Other filters answer as a kernel without NUMA would, or kill the caller.
+	for action, says := range map[string]string{"SECCOMP_RET_ERRNO | ENOSYS": "filter refuses get_mempolicy (ENOSYS)", "SECCOMP_RET_KILL_PROCESS": "kills the caller"} {
+		build := `sed 's/SECCOMP_RET_ERRNO | EPERM/` + action + `/' "$SOURCE" | gcc -xc -o filter -; ./filter `
+		r.doctor(t, build+examine, "SOURCE="+testenv.Repo(t, "e2e/rigs/rocm/deny-numa.c")).has(t, cause.NUMACallsBlocked, finding.Error, says)
+	}
 }
 
 func TestDeviceNodes(t *testing.T) {

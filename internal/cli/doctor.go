@@ -75,6 +75,9 @@ changes nothing. The exit code is 1 if it finds an error.`,
 			report.AddProbes(options.Timeout)
 		}
 		if flags.Changed("log") {
+			if *logName == "-" {
+				*logName = "stdin"
+			}
 			report.AddLog(*logName, symptoms)
 		}
 		if *asJSON {

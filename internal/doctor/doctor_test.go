@@ -271,6 +271,13 @@ func TestALogIsJoinedWithTheChecks(t *testing.T) {
 	expect(t, withLog(t, s, "hipHostMalloc: out of memory"), cause.PinnedMemory, finding.Error,
 		"The likely cause is numa-calls-blocked", "--security-opt", "also "+cause.NUMACallsBlocked)
 
+	expect(t, withLog(t, s, "RuntimeError: HIP error: out of memory"), cause.OutOfMemory, finding.Error,
+		"The likely cause is numa-calls-blocked", "also "+cause.NUMACallsBlocked)
+	// The filter does not touch device memory, nor any memory of a ROCm that copes.
+	expect(t, withLog(t, s, "hipMalloc: hipErrorOutOfMemory"), cause.OutOfMemory, finding.Error, "--trace", "also "+cause.NUMACallsBlocked)
+	s.HIP.Version = "7.2.53211"
+	expect(t, withLog(t, s, "hipHostMalloc: out of memory"), cause.PinnedMemory, finding.Error, "If it finds nothing", "also "+cause.NUMACallsBlocked)
+
 	// What alone is a note becomes the error once a log shows that it struck.
 	s = healthy("mi210x8", "ROCR_VISIBLE_DEVICES=4,5")
 	report := withLog(t, s, "\nRuntimeError: Please use HIP_VISIBLE_DEVICES instead of ROCR_VISIBLE_DEVICES")

@@ -45,9 +45,8 @@ func (r *Report) AddLog(name string, symptoms []joblog.Symptom) {
 // it names that as the cause and takes its fix. A check's finding with the failure's own id is merged in.
 func (r *Report) explain(id, evidence, fix string, suspects []string) finding.Finding {
 	f := finding.Finding{ID: id, Severity: finding.Error, Evidence: evidence, Fix: fix}
-	// What a check only noted explains no other failure, but it does confirm its own.
 	at := slices.IndexFunc(r.Findings, func(found finding.Finding) bool {
-		return slices.Contains(suspects, found.ID) && (found.Severity != finding.Info || found.ID == id)
+		return slices.Contains(suspects, found.ID) && canExplain(found, id)
 	})
 	switch {
 	case at < 0:
@@ -59,4 +58,17 @@ func (r *Report) explain(id, evidence, fix string, suspects []string) finding.Fi
 		f.Evidence, f.Fix = lines(evidence, fmt.Sprintf("The likely cause is %s: %s", r.Findings[at].ID, headline)), r.Findings[at].Fix
 	}
 	return f
+}
+
+// canExplain reports whether a finding is grave enough to be behind a failure with this id.
+func canExplain(found finding.Finding, id string) bool {
+	switch found.ID {
+	case cause.NUMACallsBlocked, cause.DevicePermission: // short of an error, the job's GPUs work
+		return found.Severity == finding.Error
+	case cause.StackedMasks:
+		return found.Severity == finding.Error || id == found.ID
+	case cause.SmallShm, cause.LockedMemoryLimit: // only noted, until a log shows that they struck
+		return true
+	}
+	return found.Severity != finding.Info
 }

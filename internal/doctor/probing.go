@@ -95,7 +95,8 @@ func (r *Report) addProbe(vendor gpu.Vendor, target gpu.GPU, result probe.Result
 	predicted := r.exam.listing(runtime).GPUs
 	failure := fmt.Sprintf("In the real %s library, %s gave %s.", runtime.title(), p.Call, p.outcome())
 	found := func(id, evidence, fix string, suspects ...string) {
-		r.Findings = append(r.Findings, r.explain(id, evidence, fix, suspects))
+		explained := r.explain(id, evidence, fix, suspects) // which may take one out of the findings
+		r.Findings = append(r.Findings, explained)
 	}
 	switch {
 	case errors.Is(err, child.ErrNoAnswer):

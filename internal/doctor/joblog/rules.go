@@ -61,12 +61,13 @@ func memoryRules() []rule {
 			Fix:      "Record the job with `dibs run --trace job.trace -- COMMAND`; `dibs memory job.trace` then gives the least it needs.\nIf that fits: dibs run --defrag -- COMMAND",
 			Suspects: unexplained().Suspects,
 		}},
-		{cues: []string{"cuda_error_out_of_memory", "cudaerrormemoryallocation", "hiperroroutofmemory", "hiperrormemoryallocation",
+		{cues: []string{"hipmalloc", "cudamalloc", "cumemalloc"}, with: failed, unless: notTwo, Diagnosis: unexplained()},
+		{cues: []string{"hiperroroutofmemory", "hiperrormemoryallocation"}, Diagnosis: unexplainedHIP()},
+		{cues: []string{"out of memory"}, with: []string{"hip error", "hip failure", "rocm error", "hip_check", "hipcheck"}, Diagnosis: unexplainedHIP()},
+		{cues: []string{"cuda_error_out_of_memory", "cudaerrormemoryallocation",
 			"cublas_status_alloc_failed", "cudnn_status_alloc_failed", "hipblas_status_alloc_failed", "out of memory allocating ",
 			"outofmemoryerror: allocation on device"}, unless: []string{"cc1plus", "cc1:"}, Diagnosis: unexplained()},
-		{cues: []string{"out of memory"}, with: []string{"cuda error", "cuda failure", "cuda runtime error", "cudamalloc", "cumemalloc",
-			"cudagetdevicecount", "cuinit", "hip error", "hip failure", "hipmalloc", "rocm error"}, Diagnosis: unexplained()},
-		{cues: []string{"hipmalloc", "cudamalloc", "cumemalloc"}, with: failed, unless: notTwo, Diagnosis: unexplained()},
+		{cues: []string{"out of memory"}, with: []string{"cuda error", "cuda failure", "cuda runtime error", "cudagetdevicecount", "cuinit"}, Diagnosis: unexplained()},
 
 		{cues: []string{"oom-kill event", "oom_kill event", "oomkilled", "out of memory: killed process", "defaultcpuallocator: can't allocate", "defaultcpuallocator: not enough"},
 			unless: []string{"false"}, Diagnosis: Diagnosis{
@@ -206,8 +207,15 @@ func unexplained() Diagnosis {
 		ID:       cause.OutOfMemory,
 		Meaning:  "An allocation failed, and the message has no figures that tell a full GPU from a fragmented one or from a limit.",
 		Fix:      "Record the job with `dibs run --trace job.trace -- COMMAND`; `dibs memory job.trace` then gives the least it needs.",
-		Suspects: []string{cause.MemoryHeld, cause.AddressSpaceLimit, cause.NUMACallsBlocked},
+		Suspects: []string{cause.MemoryHeld, cause.AddressSpaceLimit},
 	}
+}
+
+// unexplainedHIP is for a message that does not name the call, which may have been for pinned memory.
+func unexplainedHIP() Diagnosis {
+	diagnosis := unexplained()
+	diagnosis.Suspects = append(diagnosis.Suspects, cause.NUMACallsBlocked)
+	return diagnosis
 }
 
 func unexplainedBFC() Diagnosis {
