@@ -160,7 +160,7 @@ func weighShare(message string) (Diagnosis, bool) {
 	}, true
 }
 
-// weighContexts reads the summary of bench/gpu/contexts.cu.
+// weighContexts reads the summary of bench/gpu/testdata/contexts.cu.
 func weighContexts(message string) (Diagnosis, bool) {
 	match := submatch(`own threads (\d+) jobs \d+: .*? device (\d+ MiB), failures [1-9]`, message)
 	if match == nil {
