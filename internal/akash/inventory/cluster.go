@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -51,6 +52,9 @@ func fromCluster(objects []object) ([]Node, error) {
 	for _, o := range objects {
 		if o.Kind != "Node" && (o.Kind != "" || o.Status.Allocatable == nil) { // a NodeList's items have no kind
 			continue
+		}
+		if o.Metadata.Name == "" {
+			return nil, errors.New("a node has no metadata.name")
 		}
 		node, err := o.node()
 		if _, twice := nodes[node.Name]; err == nil && twice {

@@ -52,6 +52,7 @@ func TestWhatStandsInTheWay(t *testing.T) {
 		{`a100": "2"`, `a100": "9223372036854775807"`, "limit of 1024 GPUs"},
 		{`7900m`, `7900x`, `node "n": its cpu is "7900x"`},
 		{`"7900m"`, `"-1"`, "not a quantity"},
+		{`"name": "n",`, ``, "no metadata.name"},
 		{`"Node"`, `"Service"`, "no node in it"},
 		{`"items": [`, `"items": `, "kubectl get nodes -o json"},
 	} {
@@ -70,7 +71,7 @@ func TestLabelsRoundTrip(t *testing.T) {
 			t.Fatal(err)
 		}
 		var node object
-		node.Kind, node.Metadata.Labels = "Node", labels.Akash(host.GPUs)
+		node.Kind, node.Metadata.Name, node.Metadata.Labels = "Node", name, labels.Akash(host.GPUs)
 		counts := func(data []byte, err error) map[catalog.Card]int {
 			nodes, parseErr := Parse("f", data)
 			if err != nil || parseErr != nil {

@@ -52,20 +52,13 @@ type Node struct {
 
 // Read reads what `kubectl get nodes -o json` or `dibs gpus --json` wrote, from stdin for "-".
 func Read(path string, stdin io.Reader) ([]Node, error) {
-	var text textfile.Text
-	var err error
-	if path == "-" {
-		path = "<stdin>"
-		text, err = textfile.ReadAll(stdin, path, MaxFileSize)
-	} else {
-		text, err = textfile.Read(path, MaxFileSize)
-	}
+	text, name, err := textfile.ReadArgument(path, stdin, MaxFileSize)
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := Parse(path, text.Data)
+	nodes, err := Parse(name, text.Data)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return nodes, nil
 }

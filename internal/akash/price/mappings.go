@@ -10,8 +10,14 @@ import (
 	"github.com/gpudibs/gpudibs/internal/gpu"
 )
 
-// leastFallback is the script's price for a GPU that no mapping names, unless one names a higher.
-const leastFallback = 100
+const (
+	// leastFallback is the script's price for a GPU that no mapping names, unless one names a higher.
+	leastFallback = 100
+	// MaxMappings is ten times the cards that Akash knows.
+	MaxMappings = 1000
+
+	lowerAndDigits = "abcdefghijklmnopqrstuvwxyz0123456789"
+)
 
 // Mapping is the monthly price of the GPUs that a key such as a100.80Gi.sxm names.
 type Mapping struct {
@@ -26,6 +32,9 @@ type Mappings []Mapping
 // ParseMappings reads a list such as "mi210=190,*=200". Spaces, letter case and empty entries do
 // not matter.
 func ParseMappings(text string) (Mappings, error) {
+	if strings.Count(text, ",") > MaxMappings {
+		return nil, fmt.Errorf("is past the limit of %d entries", MaxMappings)
+	}
 	var mappings Mappings
 	for entry := range strings.SplitSeq(text, ",") {
 		shown := strings.TrimSpace(entry)
@@ -34,7 +43,7 @@ func ParseMappings(text string) (Mappings, error) {
 		}
 		key, value, found := strings.Cut(entry, "=")
 		key = canonicalKey(key)
-		if !found || key == "" || strings.Trim(key, "abcdefghijklmnopqrstuvwxyzG0123456789.*_-+/") != "" {
+		if !found || key == "" || strings.Trim(key, lowerAndDigits+"G.*_-+/") != "" {
 			return nil, fmt.Errorf("entry %q is not MODEL=PRICE, such as mi210=190", shown)
 		}
 		usd, err := ParseAmount(value)

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/shopspring/decimal"
 
@@ -159,6 +160,10 @@ func (w wireResource) resource() (Resource, error) {
 	for _, volume := range w.Storage {
 		if volume.Class == "" || volume.Size == nil {
 			return Resource{}, errors.New("has a volume that lacks its class or size")
+		}
+		// A class that no variable prices is free, so a garbled name must not pass for one.
+		if strings.Trim(volume.Class, lowerAndDigits+"-.") != "" || strings.Trim(volume.Class, "-.") != volume.Class {
+			return Resource{}, fmt.Errorf("has the storage class %.80q, which is not a name that Kubernetes allows", volume.Class)
 		}
 		r.Storage = append(r.Storage, Storage{volume.Class, *volume.Size})
 	}

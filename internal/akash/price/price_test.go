@@ -86,7 +86,7 @@ func TestUnreadableSettingsGiveNoBid(t *testing.T) {
 			}
 		}
 	}
-	for _, text := range []string{"t4", "=80", "t4=", "t4=80=90", "t4:80", "t4=80;h100=9", "t4=80 h100=9", `"t4=80`, "t4\u200b=80", "t4=1,200"} {
+	for _, text := range []string{"t4", "=80", "t4=", "t4=80=90", "t4:80", "t4=80;h100=9", "t4=80 h100=9", `"t4=80`, "t4\u200b=80", "t4=1,200", strings.Repeat("t4=1,", 1001)} {
 		if mappings, err := ParseMappings(text); err == nil {
 			t.Errorf("%q was read as %v", text, mappings)
 		}
@@ -102,6 +102,7 @@ func TestUnreadableOrdersGiveNoBid(t *testing.T) {
 		{`"memory":2147483648`, `"memory":1e30`, "resources.memory"},
 		{`"storage"`, `"disks"`, "needs all of"},
 		{`"size"`, `"bytes"`, "class or size"},
+		{`"ephemeral"`, `"Ephemeral "`, "storage class"},
 		{`"units":1,`, ``, "no gpu.units"},
 		{`"amount":"1000"`, `"amount":"1e999999999"`, "price.amount"},
 		{`,"amount":"1000"`, ``, "price.amount"},

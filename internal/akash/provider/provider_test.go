@@ -54,8 +54,10 @@ func TestAudit(t *testing.T) {
 		{"bidpricescript", "other", `1:1 info no-script .*`},
 		{"model/rtx4090", "model/rtx4080", `3:1 error not-advertised .*n has nvidia rtx4090.*\n4:11 warning not-on-offer .*`},
 		{"model/rtx4090", "model/4090", `3:1 error not-advertised .*\n4:11 warning unknown-model .*"rtx4090"\?`},
+		{"value: true", "value: True", ``},
 		{"rtx4090, value: true", "rtx4090, value: 1", `3:1 error not-advertised .*\n4:64 warning attribute-unmatched .*`},
 		{"region", "capabilities/gpu/vendor/nvidia/model/rtx4090/ram/24GB", `8:11 warning attribute-unmatched .*`},
+		{secret, strings.Repeat("  - {key: a, value: b}\n", 1000) + secret, `(?s).*3:1 error out-of-range [^\n]*1000 attributes.*`},
 		{"region", "capabilities/storage/2/class", `8:11 error duplicate .*`},
 	} {
 		v, doc := read(t, strings.Replace(values, c.from, c.to, 1))

@@ -17,7 +17,10 @@ import (
 	"github.com/gpudibs/gpudibs/internal/akash/yamldoc"
 )
 
-const pricePrefix = "price_target_"
+const (
+	pricePrefix   = "price_target_"
+	maxAttributes = 1000
+)
 
 // Values is what a provider has set.
 type Values struct {
@@ -80,7 +83,7 @@ func (v *Values) readRates(root yamldoc.Value) {
 			v.priced = false
 		}
 		parts := []string{text}
-		if variable == price.MappingsVariable {
+		if variable == price.MappingsVariable && strings.Count(text, ",") <= price.MaxMappings { // to report each bad entry
 			parts = strings.Split(text, ",")
 		}
 		for _, part := range parts {
@@ -110,12 +113,30 @@ func asHelmRenders(v yamldoc.Value) string {
 	return fmt.Sprint(number)
 }
 
+// helmText follows Helm, whose YAML 1.1 has many spellings of true and false.
+func helmText(v yamldoc.Value) string {
+	text := v.Text()
+	switch lower := strings.ToLower(text); {
+	case v.IsQuoted():
+	case slices.Contains([]string{"true", "yes", "y", "on"}, lower):
+		return "true"
+	case slices.Contains([]string{"false", "no", "n", "off"}, lower):
+		return "false"
+	}
+	return text
+}
+
 func (v *Values) readAttributes() {
+	items := v.attributesAt.Items()
+	if len(items) > maxAttributes {
+		v.attributesAt.Error("out-of-range", fmt.Sprintf("is past the limit of %d attributes", maxAttributes), "")
+		items = items[:maxAttributes]
+	}
 	keys := map[string]bool{}
-	for _, item := range v.attributesAt.Items() {
+	for _, item := range items {
 		fields := item.Fields("key", "value")
 		at := fields.Need("key")
-		attribute := sdl.Attribute{Key: at.Text(), Value: fields.Need("value").Text()}
+		attribute := sdl.Attribute{Key: at.Text(), Value: helmText(fields.Need("value"))}
 		v.Attributes = append(v.Attributes, attribute)
 		if keys[attribute.Key] {
 			at.Error("duplicate", yamldoc.Quote(attribute.Key)+" is listed twice, which the chain refuses", "keep one of the two")

@@ -11,12 +11,12 @@ import (
 	"github.com/gpudibs/gpudibs/internal/akash/yamldoc"
 )
 
-// MaxWorkloads bounds the services of a file, each counted once for every placement that it has.
-const MaxWorkloads = 200
-
 const (
-	maxReplicas = 1<<32 - 1
-	groupFactor = 50 // the chain's limits for a group are this many times those for a replica
+	// maxWorkloads bounds the services of a file, each counted once for every placement that it has.
+	maxWorkloads  = 200
+	maxPlacements = 20
+	maxReplicas   = 1<<32 - 1
+	groupFactor   = 50 // the chain's limits for a group are this many times those for a replica
 )
 
 // reader holds a file's sections, by name, until the deployment section joins them.
@@ -55,6 +55,9 @@ func Read(doc *yamldoc.Doc) []Group {
 	}
 	for _, entry := range profiles.Need("placement").Entries() {
 		r.placements[entry.Name] = readPlacement(entry)
+	}
+	if len(r.placements) > maxPlacements {
+		profiles.Get("placement").Error("out-of-range", fmt.Sprintf("is past the limit of %d placements", maxPlacements), "split the deployment")
 	}
 	deployment := top.Need("deployment")
 	r.deploy(deployment)
@@ -129,7 +132,11 @@ func readEndpoints(v yamldoc.Value) map[string]yamldoc.Value {
 func find[T any](in map[string]T, name, what string, at yamldoc.Value) (T, bool) {
 	found, ok := in[name]
 	if !ok {
-		at.Error("unknown-name", fmt.Sprintf("there is no %s called %s", what, yamldoc.Quote(name)), yamldoc.DidYouMean(name, slices.Sorted(maps.Keys(in))))
+		fix := ""
+		if len(in) <= yamldoc.MaxCandidates {
+			fix = yamldoc.DidYouMean(name, slices.Sorted(maps.Keys(in)))
+		}
+		at.Error("unknown-name", fmt.Sprintf("there is no %s called %s", what, yamldoc.Quote(name)), fix)
 	}
 	return found, ok
 }
@@ -138,8 +145,8 @@ func (r *reader) deploy(deployment yamldoc.Value) {
 	workloads := 0
 	for _, entry := range deployment.Entries() {
 		places := nonEmpty(entry.Value).Entries()
-		if workloads += max(len(places), 1); workloads > MaxWorkloads {
-			entry.Key.Error("out-of-range", fmt.Sprintf("is past the limit of %d services in all placements", MaxWorkloads), "split the deployment")
+		if workloads += max(len(places), 1); workloads > maxWorkloads {
+			entry.Key.Error("out-of-range", fmt.Sprintf("is past the limit of %d services in all placements", maxWorkloads), "split the deployment")
 			return
 		}
 		service, found := find(r.services, entry.Name, "service", entry.Key)

@@ -77,7 +77,7 @@ func TestFindings(t *testing.T) {
 		{[]string{"{size: 1Gi}", "{size: 1Gi, attributes: {class: beta3}}"}, `12:31 error storage-class .*`},
 		{[]string{"[{size: 1Gi}]", "{size: 1Gi, name: data}", image, image + "\n    params: {storage: {data: {mount: /d}}}"}, `13:9 warning volume-name .*`},
 		{[]string{"[{size: 1Gi}]", "{size: 1Gi, name: data}", image, image + "\n    params: {storage: {default: {mount: /d}}}"}, ``},
-		{[]string{image, image + "\n    params: {storage: {defualt: {mount: /d}}}"}, `5:24 error unknown-name .*did you mean "default"\?`},
+		{[]string{image, image + "\n    params: {storage: {defaul7: {mount: /d}}}"}, `5:24 error unknown-name .*did you mean "default"\?`},
 		{[]string{image, image + "\n    env: [A=1, 'B =hunter2', C]"}, `5:16 error bad-name [^2]*`},
 		{[]string{image, image + "\n    env: {A: 1}"}, `5:5 error wrong-type .*`},
 		{[]string{image, image + "\n    comand: [x]"}, `5:5 warning unknown-field .*did you mean "command"\?`},
@@ -101,6 +101,27 @@ func TestFindings(t *testing.T) {
 		}
 		if (groups == nil) != strings.Contains(c.want, " error ") {
 			t.Errorf("%q: %d groups", c.edits, len(groups))
+		}
+	}
+}
+
+func TestLimits(t *testing.T) {
+	many := func(count int, format string) (lines string) {
+		for i := range count {
+			lines += fmt.Sprintf(format, i)
+		}
+		return lines
+	}
+	for want, edits := range map[string][]string{
+		"20 placements": {"placement:", "placement:" + many(20, "\n    p%d: {pricing: {}}")},
+		"200 models":    {"{model: a100}", many(201, "{model: m%d},")},
+		"200 services": {
+			"services:", "services:" + many(200, "\n  s%d: {image: x}"),
+			"deployment:", "deployment:" + many(200, "\n  s%d: {here: {profile: small, count: 1}}"),
+		},
+	} {
+		if doc := akashtest.Edited(t, edits...); Read(doc) != nil || !strings.Contains(akashtest.Findings(doc), "limit of "+want) {
+			t.Errorf("want the limit of %s, got %s", want, akashtest.Findings(doc))
 		}
 	}
 }

@@ -42,18 +42,11 @@ type Doc struct {
 // Read reads the file at path, or stdin for "-". The error is for a file that cannot be read or is
 // past a limit. Bad syntax is a finding, and leaves the root absent.
 func Read(path string, stdin io.Reader) (*Doc, error) {
-	var text textfile.Text
-	var err error
-	if path == "-" {
-		path = "<stdin>"
-		text, err = textfile.ReadAll(stdin, path, MaxFileSize)
-	} else {
-		text, err = textfile.Read(path, MaxFileSize)
-	}
+	text, name, err := textfile.ReadArgument(path, stdin, MaxFileSize)
 	if err != nil {
 		return nil, err
 	}
-	return Parse(path, text.Data)
+	return Parse(name, text.Data)
 }
 
 // Parse is Read for a text in memory.
@@ -137,6 +130,9 @@ func (d *Doc) syntaxError(data []byte, err error) {
 			return strings.IndexFunc(line, func(r rune) bool { return r == utf8.RuneError || r < ' ' && r != '\t' || r >= 0x7f && r < 0xa0 })
 		})
 		fix = "save the file as plain UTF-8"
+	}
+	if bytes.ContainsRune(data, '\u00a0') {
+		fix += "; the file has no-break spaces, as text from a web page does, and YAML wants plain ones"
 	}
 	Value{doc: d, at: at}.Error("yaml-syntax", message, fix)
 }

@@ -63,6 +63,13 @@ func TestFindingsHavePlaces(t *testing.T) {
 	}
 }
 
+func TestSearchForANearNameIsBounded(t *testing.T) {
+	long := strings.Repeat("x", maxSlipLength+1)
+	if got := Nearest("imgae", []string{"args", "image"}) + Nearest(long, []string{long}) + Nearest("a", strings.Fields(strings.Repeat("a ", MaxCandidates+1))); got != "image" {
+		t.Errorf("suggested %q", got)
+	}
+}
+
 func TestMerges(t *testing.T) {
 	doc := parse(t, "one: &one {a: 1, b: 1}\ntwo: &two {b: 2, c: 2}\nboth:\n  <<: [*one, *two]\n  a: own\n---\n")
 	var got []string

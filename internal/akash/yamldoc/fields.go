@@ -118,15 +118,21 @@ func (f Fields) Need(name string) Value {
 	return value
 }
 
+// A search for a near name costs the product of these, and a file can ask for hundreds of searches.
+const (
+	MaxCandidates = 250
+	maxSlipLength = 32
+)
+
 // Nearest gives the candidate that a name is most likely a slip for, or nothing if none is close.
 // Of two equally close, it gives the earlier.
 func Nearest(name string, candidates []string) string {
-	if len(name) > 100 {
+	if len(name) > maxSlipLength || len(candidates) > MaxCandidates {
 		return ""
 	}
 	best, least := "", min(len(name)/3+1, 3)+1
 	for _, candidate := range candidates {
-		if len(candidate) > len(name)+least {
+		if max(len(candidate)-len(name), len(name)-len(candidate)) >= least {
 			continue
 		}
 		if distance := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate)); distance < least {
