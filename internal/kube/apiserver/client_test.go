@@ -1,0 +1,76 @@
+package apiserver
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"k8s.io/client-go/rest"
+)
+
+const added = `{"type": "ADDED", "object": {"metadata": {"resourceVersion": "7", "labels": {"ours": "1", "both": "2"}, "managedFields": [
+	{"manager": "provider-services", "fieldsV1": {"f:metadata": {"f:labels": {".": {}, "f:both": {}}}}},
+	{"manager": "dibs-node", "fieldsV1": {"f:metadata": {"f:labels": {"f:ours": {}, "f:both": {}}}}}]},
+	"status": {"nodeInfo": {"containerRuntimeVersion": "containerd://2.4.2"}}}}`
+
+// client talks to a server that gives one answer, and keeps the request's line and body.
+func client(t *testing.T, code int, answer string) (*Client, *string) {
+	request := new(string)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		*request = r.Method + " " + r.URL.Path + " " + string(body)
+		w.WriteHeader(code)
+		_, _ = io.WriteString(w, answer)
+	}))
+	t.Cleanup(server.Close)
+	c, err := New(&rest.Config{Host: server.URL + "/proxy"}, "node1")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c, request
+}
+
+func TestWatch(t *testing.T) {
+	c, _ := client(t, http.StatusOK, added+`{"type": "ERROR", "object": {"code": 410, "message": "too old"}}`)
+	var seen []Node
+	err := c.Watch(t.Context(), func(n Node) { seen = append(seen, n) })
+	want := []Node{{"7", map[string]string{"ours": "1", "both": "2"}, map[string]string{"ours": "dibs-node", "both": "provider-services"}, "containerd://2.4.2"}}
+	if diff := cmp.Diff(want, seen); diff != "" || err == nil || !strings.Contains(err.Error(), "410 Gone: too old") {
+		t.Errorf("%v\n%s", err, diff)
+	}
+}
+
+func TestLabel(t *testing.T) {
+	c, request := client(t, http.StatusConflict, "{}")
+	err := c.Label(t.Context(), Node{Version: "7"}, map[string]*string{"gone": nil, "set": new("1")})
+	if want := `PATCH /proxy/api/v1/nodes/node1 {"metadata":{"resourceVersion":"7","labels":{"gone":null,"set":"1"}}}`; *request != want || !errors.Is(err, ErrStale) {
+		t.Errorf("sent %s, got %v", *request, err)
+	}
+}
+
+func TestEventOfAPod(t *testing.T) {
+	c, request := client(t, http.StatusForbidden, `{"message": "events is forbidden"}`)
+	err := c.Emit(t.Context(), Event{Reason: "Why", Pod: Pod{"team", "job", "uid"}})
+	if !strings.HasPrefix(*request, "POST /proxy/api/v1/namespaces/team/events ") || !strings.Contains(*request, `"kind":"Pod","namespace":"team","name":"job","uid":"uid"`) {
+		t.Errorf("sent %s", *request)
+	}
+	if err == nil || !strings.Contains(err.Error(), "403 Forbidden: events is forbidden") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func FuzzReadChanges(f *testing.F) {
+	f.Add(added)
+	f.Add(`{"type": "ERROR", "object": null}{"type": "MODIFIED", "object": null}`)
+	f.Fuzz(func(t *testing.T, stream string) {
+		_ = readChanges(strings.NewReader(stream), func(n Node) { // any error will do
+			if n.Wrote("absent") && !strings.Contains(stream, manager) {
+				t.Error("it claims a label that it did not write")
+			}
+		})
+	})
+}
