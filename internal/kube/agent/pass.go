@@ -54,7 +54,7 @@ func (a *Agent) pass(ctx context.Context, node apiserver.Node) (settled bool) {
 	a.label(o, node)
 
 	for _, ended := range a.reporter.settle() {
-		if id := gpu.ID(ended.subject); ended.reason == gpuUnhealthy && o.Host.GPUs.Has(id) {
+		if id := gpu.ID(ended.subject); ended.reason == gpuUnhealthy && o.Includes(id) {
 			a.reporter.emit(apiserver.Event{Reason: gpuRecovered, Message: describe(o, id) + " is healthy again", Normal: true})
 		}
 	}

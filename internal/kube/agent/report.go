@@ -27,7 +27,9 @@ const (
 
 const (
 	// reminder is within the hour for which a cluster keeps an event.
-	reminder     = 30 * time.Minute
+	reminder = 30 * time.Minute
+	// correction is how soon a warning is told again if its words change, as with an error count.
+	correction   = time.Minute
 	queueLength  = 256
 	sendAttempts = 3
 )
@@ -36,7 +38,8 @@ type warningKey struct{ reason, subject string }
 
 type warning struct {
 	since, told time.Time
-	renewed     bool // in this pass
+	message     string // as last told
+	renewed     bool   // in this pass
 }
 
 // reporter turns what each pass finds wrong into a few events and log lines: one when a warning
@@ -70,8 +73,12 @@ func (r *reporter) warnAfter(patience time.Duration, key warningKey, message str
 		r.log.Debug(message, "reason", key.reason)
 	}
 	w.renewed = true
-	if time.Since(w.since) >= patience && time.Since(w.told) >= reminder {
-		w.told = time.Now()
+	quiet := reminder
+	if message != w.message {
+		quiet = correction
+	}
+	if time.Since(w.since) >= patience && time.Since(w.told) >= quiet {
+		w.told, w.message = time.Now(), message
 		r.emit(apiserver.Event{Reason: key.reason, Message: message})
 	}
 }

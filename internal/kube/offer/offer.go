@@ -117,6 +117,13 @@ func (o *Offer) Has(vendor gpu.Vendor) bool {
 	return len(o.Host.GPUs.Of(vendor)) > 0 || slices.ContainsFunc(o.Groups, func(g vfio.Group) bool { return g.Vendor == vendor })
 }
 
+// Includes reports whether a GPU or group is behind any device.
+func (o *Offer) Includes(id gpu.ID) bool {
+	return slices.ContainsFunc(o.Resources, func(r Resource) bool {
+		return slices.ContainsFunc(r.Devices, func(d Device) bool { return d.GPU == id })
+	})
+}
+
 // Resource finds a resource by its name.
 func (o *Offer) Resource(name string) (Resource, bool) {
 	for _, r := range o.Resources {
