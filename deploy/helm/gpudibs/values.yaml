@@ -31,6 +31,12 @@ nri: true
 # Put dibs in GPU pods, for `kubectl exec POD -- dibs doctor`.
 mountDibs: true
 
+# For pod specs that say `runtimeClassName: nvidia`, as Akash's do, on a cluster that has no such
+# class: make one that stands for the ordinary runtime.
+nvidiaRuntimeClass:
+  create: false
+  handler: runc
+
 # Offer a simulated machine, to try the chart without GPUs: h100x8, mi210x8, mi300x-cpx or mixed.
 simulate: ""
 

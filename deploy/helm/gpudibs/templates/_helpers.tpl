@@ -17,3 +17,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "gpudibs.cdi" -}}
 {{ if kindIs "bool" .Values.cdi }}{{ ternary "on" "off" .Values.cdi }}{{ else }}{{ .Values.cdi }}{{ end }}
 {{- end }}
+
+{{- /* And a tag such as 20260101 as a float, which would print with an exponent. */}}
+{{- define "gpudibs.tag" -}}
+{{ if kindIs "float64" .Values.image.tag }}{{ int64 .Values.image.tag }}{{ else }}{{ .Values.image.tag | default .Chart.AppVersion }}{{ end }}
+{{- end }}

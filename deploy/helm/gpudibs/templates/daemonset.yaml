@@ -26,7 +26,7 @@ spec:
       terminationGracePeriodSeconds: 10
       containers:
         - name: dibs-node
-          image: {{ printf "%s:%v" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ printf "%s:%s" $repository (include "gpudibs.tag" .) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - --vendor={{ .Values.vendor }}
