@@ -1,5 +1,5 @@
 # The Kubernetes rig. Debian's containerd 1.6 brings ctr and stands for runtimes without CDI or NRI.
-debian containerd etcd-server busybox-static openssl iproute2 podman
+debian containerd etcd-server busybox-static openssl iproute2 podman curl
 conda kube kubernetes-{server,node,client}=1.34.3 kubernetes-helm runc
 
 # Neither Debian nor conda-forge has containerd 2. It builds much sooner without optimisation.

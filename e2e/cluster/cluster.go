@@ -6,11 +6,13 @@ package cluster
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -41,7 +43,7 @@ func Start(t testing.TB, machine string, settings ...string) *Cluster {
 	testenv.Root(t)
 	testenv.Installed(t, "kube/bin/kubelet")
 	testenv.Installed(t, "containerd/bin/containerd")
-	for _, program := range []string{"etcd", "ctr", "busybox", "podman"} {
+	for _, program := range []string{"etcd", "ctr", "busybox", "podman", "curl"} {
 		testenv.Program(t, program)
 	}
 	// Not t.TempDir: the rig covers /var/tmp, where TMPDIR may be, and sockets need short paths.
@@ -52,19 +54,35 @@ func Start(t testing.TB, machine string, settings ...string) *Cluster {
 	c := &Cluster{rig: testenv.Repo(t, "e2e/rigs/kubernetes/cluster"), dir: dir}
 	c.env = append(os.Environ(), "CLUSTER_STATE="+dir, "ROCM="+testenv.Sample(t, "amd/"+machine+".tar.gz"), "DISTINCT=1")
 	c.env = append(c.env, settings...)
-	t.Cleanup(func() {
-		if t.Failed() {
-			c.explain(t)
-		}
-		testenv.Must(t, c.command("down"))
-		os.RemoveAll(dir)
-	})
+	c.endWith(t)
 	testenv.Must(t, c.command("up"))
 	return c
 }
 
+// endWith leaves the cluster's end to a process that waits for a pipe to close, which also happens
+// when the test is interrupted or times out, and runs no cleanup.
+func (c *Cluster) endWith(t testing.TB) {
+	janitor := exec.Command("sh", "-c", `read -r _; "$1" down && rm -rf "$CLUSTER_STATE"`, "sh", c.rig)
+	janitor.Env, janitor.SysProcAttr = c.env, &syscall.SysProcAttr{Setsid: true}
+	pipe, err := janitor.StdinPipe()
+	if err == nil {
+		err = janitor.Start()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			c.explain(t)
+		}
+		if err := errors.Join(pipe.Close(), janitor.Wait()); err != nil {
+			t.Errorf("taking down the cluster in %s: %v", c.dir, err)
+		}
+	})
+}
+
 func (c *Cluster) explain(t testing.TB) {
-	result := testenv.Run(t, c.Command("sh", "-c", `tail -n 15 "$CLUSTER_STATE"/log/init.log "$CLUSTER_STATE"/log/kubelet.log
+	result := testenv.Run(t, c.Command("sh", "-c", `cat "$CLUSTER_STATE"/log/init.log; grep ^E "$CLUSTER_STATE"/log/kubelet.log | tail
 		kubectl get pods -A; kubectl get events -A --field-selector type=Warning; kubectl logs -n gpudibs ds/gpudibs-node --tail 40`))
 	t.Log(result.Stdout, result.Stderr)
 }
@@ -100,10 +118,10 @@ func (c *Cluster) Apply(t testing.TB, objects string) {
 	testenv.Must(t, command)
 }
 
-// RestartKubelet stops kubelet and starts another.
-func (c *Cluster) RestartKubelet(t testing.TB) {
+// Restart stops kubelet or containerd, and starts another.
+func (c *Cluster) Restart(t testing.TB, daemon string) {
 	t.Helper()
-	testenv.Must(t, c.command("restart-kubelet"))
+	testenv.Must(t, c.command("restart", daemon))
 }
 
 // Install installs or upgrades the chart, with more arguments for Helm. It does not wait for the agent.
@@ -154,4 +172,13 @@ func Until(t testing.TB, what string, done func() bool) {
 		time.Sleep(300 * time.Millisecond)
 		return false
 	})
+}
+
+// KubeletDir is the node's /var/lib/kubelet, as the test itself can reach it.
+func (c *Cluster) KubeletDir() string { return filepath.Join(c.dir, "var-lib", "kubelet") }
+
+// Metrics reads the agent's /metrics. It is empty while the agent does not answer.
+func (c *Cluster) Metrics(t testing.TB) string {
+	t.Helper()
+	return testenv.Run(t, c.Command("busybox", "wget", "-qO-", "http://127.0.0.1:9410/metrics")).Stdout
 }

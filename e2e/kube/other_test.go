@@ -1,0 +1,71 @@
+//go:build e2e
+
+package kube
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/gpudibs/gpudibs/e2e/cluster"
+	"github.com/gpudibs/gpudibs/internal/kube/kubetest"
+)
+
+// TestOldRuntime has containerd 1.6, which drops CDI names in silence and has no NRI. The node
+// starts out with another plugin, whose one device is a GPU by its address.
+func TestOldRuntime(t *testing.T) {
+	t.Parallel()
+	n := start(t, cluster.OldContainerd)
+	stopRival := kubetest.StartRival(t, filepath.Join(n.KubeletDir(), "device-plugins", "other.sock"), amdGPU, "0000:03:00.0")
+	n.Install(t, "--set", "cdi=on,interval=1s")
+	contains(t, "the event", n.event(t, "DevicePluginConflict"), "another device plugin already serves amd.com/gpu")
+	n.WaitAllocatable(t, amdGPU, 1)
+	stopRival()
+	n.WaitAllocatable(t, amdGPU, 8)
+
+	n.run(t, pod{name: "default", count: 1}, pod{name: "localhost", count: 1, profile: "gpudibs/rocm.json"})
+	equal(t, "the nodes", n.gpuNodes(t, "default"), "/dev/dri/renderD130 /dev/kfd")
+	n.opensItsNodes(t, "default")
+	equal(t, "the mode on the host", n.Shell(t, "stat -c %a /dev/kfd /run/gpudibs/node/dev"), "660\n700")
+
+	contains(t, "the event", n.event(t, "SeccompUnchanged"), "localhostProfile: gpudibs/rocm.json")
+	if result := n.try(t, "default", "hip-probe pinned"); result.Code != hipOutOfMemory {
+		t.Errorf("without NRI the policy must stay as it is, and fail: %+v", result)
+	}
+	equal(t, "pinned memory under our profile", n.in(t, "localhost", "hip-probe pinned"), "ok")
+	equal(t, "refused under our profile", n.in(t, "localhost", "calls"), refusedWithGPU)
+}
+
+// TestNVIDIA offers a simulated machine that has both vendors, and then a card for a virtual machine.
+func TestNVIDIA(t *testing.T) {
+	t.Parallel()
+	n := start(t)
+	n.Shell(t, `minor=10; for name in nvidiactl nvidia-uvm nvidia{0,1,2}; do mknod -m 660 /dev/$name c 120 $((minor++)); done`)
+	n.Install(t, "--set", "simulate=mixed,interval=1s,nvidiaRuntimeClass.create=true")
+	contains(t, "the event", n.event(t, "TwoGPUVendors"), "kubectl label node node1 gpudibs.github.io/offer=amd")
+	if metrics := n.Metrics(t); strings.Contains(metrics, "dibs_node_registered{") {
+		t.Errorf("a resource is offered before the vendor is chosen:\n%s", metrics)
+	}
+
+	n.Kubectl(t, "label", "node", cluster.Node, "gpudibs.github.io/offer=nvidia")
+	n.WaitAllocatable(t, "nvidia.com/gpu", 3)
+	state := n.NodeState(t)
+	equal(t, "AMD GPUs", state.Status.Capacity[amdGPU], "")
+	equal(t, "the vendor", state.Metadata.Labels["gpudibs.github.io/vendor"], "nvidia")
+	equal(t, "the model of a T4 and two H100", state.Metadata.Labels["gpudibs.github.io/model"], "mixed")
+
+	n.run(t, pod{name: "pair", resource: "nvidia.com/gpu", count: 2, class: "nvidia", env: "{name: NVIDIA_VISIBLE_DEVICES, value: all}"})
+	equal(t, "the nodes of the two that are alike", n.gpuNodes(t, "pair"), "/dev/nvidia-uvm /dev/nvidia1 /dev/nvidia2 /dev/nvidiactl")
+	n.opensItsNodes(t, "pair")
+	equal(t, "the variables", n.in(t, "pair", `echo $NVIDIA_VISIBLE_DEVICES $CUDA_VISIBLE_DEVICES $DIBS_GPUS`), "void 0,1 1,2")
+	equal(t, "refused with an NVIDIA GPU", n.in(t, "pair", "calls"), refusedByDefault)
+
+	n.Shell(t, `mount -t tmpfs none /sys/bus/pci/devices; mkdir /sys/bus/pci/devices/0000:81:00.0 /dev/vfio; cd /sys/bus/pci/devices/*
+		echo 0x10de >vendor; echo 0x2330 >device; echo 0x030200 >class; ln -s ../vfio-pci driver; ln -s ../42 iommu_group
+		mknod /dev/vfio/vfio c 120 20; mknod /dev/vfio/42 c 120 21; rm /dev/nvidiactl`)
+	n.Install(t, "--set", "interval=1s")
+	n.WaitAllocatable(t, "nvidia.com/pgpu", 1)
+	n.run(t, pod{name: "guest", resource: "nvidia.com/pgpu", count: 1})
+	equal(t, "the nodes for a virtual machine", n.gpuNodes(t, "guest"), "/dev/vfio/42 /dev/vfio/vfio")
+	n.opensItsNodes(t, "guest") // which their mode on the host forbids: containerd found the CDI name
+}
