@@ -37,10 +37,8 @@ func newRig(t *testing.T, pattern string) rig {
 	return r
 }
 
-func (r rig) gcc(t *testing.T, name string, args ...string) string {
-	path := filepath.Join(r.dir, name)
-	testenv.Must(t, exec.Command("gcc", append([]string{"-o", path}, args...)...))
-	return path
+func (r rig) gcc(t *testing.T, name string, args ...string) {
+	testenv.Must(t, exec.Command("gcc", append([]string{"-o", filepath.Join(r.dir, name)}, args...)...))
 }
 
 // program builds one that has the stand-in kernel driver in it.

@@ -102,7 +102,7 @@ func (b *builder) build() error {
 		return b.err
 	}
 	if flaw.kind != ordinary {
-		b.note("%s: %s (this does not hold for other programs that it starts)", flaw, b.without())
+		b.note("%s, only into programs that it starts: %s", flaw, b.without())
 	}
 	if b.Budget > 0 {
 		b.openAccount()
