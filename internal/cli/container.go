@@ -11,7 +11,7 @@ func init() { register(containerCommand) }
 
 func containerCommand(a *app) *cobra.Command {
 	return parent("container", "Give containers their GPUs, and keep their sandbox",
-		seccompCommand(a), cdiCommand(a))
+		containerRunCommand(a), seccompCommand(a), cdiCommand(a), containerRemoveCommand())
 }
 
 func seccompCommand(a *app) *cobra.Command {

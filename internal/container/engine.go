@@ -1,6 +1,6 @@
 // Package container renders an access plan as a command line for Podman or Docker. It runs the
-// engine to ask about itself and the image, and to remove what a job left; package job runs
-// the container. It imports no engine's client library.
+// engine to ask about itself, to fetch and try the image, and to remove what a job left; package job
+// runs the container. It imports no engine's client library.
 package container
 
 import (
@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
 )
 
@@ -34,14 +33,19 @@ type Engine struct {
 	Profile string
 }
 
+// ParseDialect reads an engine's name.
+func ParseDialect(name string) (Dialect, error) {
+	if dialect := Dialect(strings.ToLower(name)); dialect == Podman || dialect == Docker {
+		return dialect, nil
+	}
+	return "", errors.New("the engines are podman and docker")
+}
+
 // Find locates an engine by name. With no name it takes Podman if that is installed, else Docker.
-func Find(name string) (Engine, error) {
+func Find(name Dialect) (Engine, error) {
 	candidates := []Dialect{Podman, Docker}
 	if name != "" {
-		if !slices.Contains(candidates, Dialect(name)) {
-			return Engine{}, fmt.Errorf("--engine takes podman or docker, not %q", name)
-		}
-		candidates = []Dialect{Dialect(name)}
+		candidates = []Dialect{name}
 	}
 	for _, dialect := range candidates {
 		if path, err := exec.LookPath(string(dialect)); err == nil {

@@ -76,7 +76,7 @@ func (e Engine) Pull(c Command, progress io.Writer) error {
 	}
 	flags := c.only("platform", "quiet", "disable-content-trust", "arch", "os", "variant", "authfile", "cert-dir", "creds", "decryption-key", "tls-verify")
 	pull := exec.Command(e.Path, slices.Concat([]string{"pull"}, flags, []string{c.Image})...)
-	pull.Stdin, pull.Stdout, pull.Stderr = nil, progress, progress
+	pull.Stdout, pull.Stderr = progress, progress
 	if err := pull.Run(); err != nil {
 		return fmt.Errorf("%s could not pull %s: %w", e.Dialect, c.Image, err)
 	}

@@ -1,0 +1,113 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpudibs/gpudibs/internal/config"
+	"github.com/gpudibs/gpudibs/internal/container"
+	"github.com/gpudibs/gpudibs/internal/job"
+	"github.com/gpudibs/gpudibs/internal/term"
+)
+
+// removePatience is how long a lease waits for an engine that has stopped answering.
+const removePatience = 5 * time.Minute
+
+func containerRunCommand(a *app) *cobra.Command {
+	command := &cobra.Command{
+		Use: "run [flags] -- [ENGINE'S FLAGS] IMAGE [CMD...]", Short: "Lease GPUs and run a container on them",
+		Long: `Lease GPUs, waiting if need be, and run a container that has those and no others,
+with its sandbox on. After the -- goes what you would give "podman run" or "docker run".
+The container is removed when it ends, and the lease ends with it.
+
+The exit codes are those of "dibs run".`,
+		Example: `  dibs container run --gpus 2 -- -it -v $PWD:/work rocm/pytorch python /work/train.py
+  dibs container run --engine docker --gpu-memory 20G --detach -- my/server`,
+	}
+	flags := addRunFlags(command)
+	var engine container.Dialect
+	command.Flags().Func("engine", "`podman|docker` (default Podman if it is installed, else Docker)", func(text string) (err error) {
+		engine, err = container.ParseDialect(text)
+		return err
+	})
+	command.Flags().Func("confine", "changes nothing: a container is always confined", func(text string) error {
+		_, err := config.ParseConfine(text)
+		return err
+	})
+	command.Flags().Lookup("confine").Hidden = true
+	command.Flags().Lookup("dry-run").Usage = "print the engine's command line, and run nothing"
+	asJSON := command.Flags().Bool("json", false, "with --dry-run, print JSON")
+	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		return fmt.Errorf("%w (the engine's flags go after --; see `dibs container run --help`)", err)
+	})
+	command.RunE = func(_ *cobra.Command, args []string) error {
+		if *asJSON && !flags.dryRun {
+			return errors.New("--json goes with --dry-run, since standard output is the job's")
+		}
+		self, err := os.Executable()
+		if err != nil {
+			return err
+		}
+		box := &container.Job{Say: a.say, Remover: []string{self, "container", "remove"}}
+		door, err := box.Door(args)
+		if err != nil {
+			return err
+		}
+		run, err := a.newRun(flags, door)
+		if err == nil {
+			err = box.Connect(engine, flags.dryRun)
+		}
+		if err != nil {
+			return err
+		}
+		if flags.dryRun {
+			return a.dryRunContainer(run, box, *asJSON)
+		}
+		if err := box.Prepare(run.Host, flags.Options, a.stderr); err != nil {
+			return err
+		}
+		// A download can be long: the machine is read anew, and the job's place in the queue dates from now.
+		if run, err = a.newRun(flags, door); err != nil {
+			return err
+		}
+		return a.execute(run, nil)
+	}
+	return command
+}
+
+func (a *app) dryRunContainer(run *job.Run, box *container.Job, asJSON bool) error {
+	grant, err := run.Preview()
+	if err != nil {
+		return err
+	}
+	start, err := box.Start(grant)
+	if err != nil {
+		return err
+	}
+	if asJSON {
+		return printJSON(a.stdout, struct {
+			Simulated string   `json:"simulated,omitempty"`
+			GPUs      []int    `json:"gpus"`
+			Command   []string `json:"command"`
+		}{grant.Host.Simulated, grant.GPUs.Indices(), start.Command.Args})
+	}
+	a.markSimulated(grant.Host)
+	_, err = fmt.Fprintln(a.stdout, term.CleanLines(term.ShellQuote(start.Command.Args...)))
+	return err
+}
+
+// containerRemoveCommand is what a job's keeper runs before it lets the lease go.
+func containerRemoveCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "remove ENGINE TAG", Short: "Remove the container of a job that has ended", Hidden: true, Args: cobra.ExactArgs(2),
+		RunE: func(_ *cobra.Command, args []string) error {
+			engine := container.Engine{Path: args[0], Dialect: container.Dialect(filepath.Base(args[0]))}
+			return engine.Remove(container.Tag(args[1]), removePatience)
+		},
+	}
+}

@@ -1,0 +1,181 @@
+package container
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gpudibs/gpudibs/internal/access"
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/inject"
+	"github.com/gpudibs/gpudibs/internal/job"
+	"github.com/gpudibs/gpudibs/internal/launch"
+	"github.com/gpudibs/gpudibs/internal/tree"
+)
+
+// Job is the front door for one container.
+type Job struct {
+	Say func(line string)
+	// Remover, with an engine's path and a tag after it, is the command line that calls Engine.Remove.
+	Remover []string
+
+	command Command
+	engine  Engine
+	env     Environment
+}
+
+// Door checks the words after the --, and gives the container to a job.Run. Connect must follow.
+func (j *Job) Door(words []string) (door job.Door, err error) {
+	if j.command, err = Parse(words); err == nil {
+		err = j.command.Check()
+	}
+	if err != nil {
+		return job.Door{}, err
+	}
+	// Status is for all to read, and the engine's flags may hold passwords.
+	shown := append([]string{j.command.Image}, j.command.Args...)
+	return job.Door{Command: shown, Remote: true, Start: j.Start}, nil
+}
+
+// Connect finds the engine and asks how it is set up. A dry run goes on without it.
+func (j *Job) Connect(name Dialect, dryRun bool) (err error) {
+	if j.engine, err = Find(name); err == nil {
+		j.engine, err = j.engine.Describe()
+	} else {
+		name = cmp.Or(name, Podman)
+		j.engine = Engine{Path: string(name), Dialect: name}
+	}
+	if !dryRun {
+		return err
+	}
+	if err != nil {
+		j.Say(err.Error())
+		return nil
+	}
+	j.env, err = j.engine.Environment(j.command)
+	return err
+}
+
+// Prepare does all that needs no GPU, so that none stands idle during a download and no wait ends
+// in a refusal.
+func (j *Job) Prepare(host *gpu.Host, options job.Options, progress io.Writer) (err error) {
+	if len(host.GPUs.Of(gpu.AMD)) > 0 {
+		if _, err := j.engine.Seccomp(j.command, nil); err != nil {
+			return err
+		}
+	}
+	if err := j.engine.Pull(j.command, progress); err != nil {
+		return err
+	}
+	if j.env, err = j.engine.Environment(j.command); err != nil {
+		return err
+	}
+	injected, err := inject.Prepare(options.Injection(), inject.Job{Host: host, GPUs: host.GPUs, Container: true, DryRun: true})
+	if err != nil || len(injected.Set) == 0 {
+		return err
+	}
+	dir, err := tree.LibDir()
+	if err != nil {
+		return err
+	}
+	// The engines are built together, so one stands for all. The shims ask less of an image.
+	if engines, _ := fs.Glob(os.DirFS(dir), "*engine*.so"); len(engines) > 0 {
+		if err := j.engine.CanLoad(j.command, filepath.Join(dir, engines[0])); err != nil {
+			return fmt.Errorf("%s loads a library into the container, but %w. Use an image with a recent glibc, or leave the flag out", injectingFlag(options), err)
+		}
+	}
+	return nil
+}
+
+func injectingFlag(options job.Options) string {
+	switch {
+	case options.Memory > 0:
+		return "--gpu-memory"
+	case options.Trace != "":
+		return "--trace"
+	case options.Defrag:
+		return "--defrag"
+	}
+	return "--share-contexts"
+}
+
+// Start renders a grant as the engine's command line, and makes the files that it names.
+func (j *Job) Start(grant job.Grant) (start job.Start, err error) {
+	defer func() {
+		if err != nil {
+			for _, path := range start.Remove {
+				os.RemoveAll(path)
+			}
+		}
+	}()
+	r := Run{Engine: j.engine, Command: j.command, Env: j.env, Tag: NewTag(), Plan: access.For(grant.Host, grant.GPUs, access.Isolated)}
+	r.Plan.Set[job.IDVariable] = string(grant.ID)
+	if !grant.DryRun {
+		if err := LoadUVM(grant.Host, grant.GPUs); err != nil {
+			return start, err
+		}
+	}
+	for _, vendor := range []gpu.Vendor{gpu.AMD, gpu.NVIDIA} {
+		if len(grant.GPUs.Of(vendor)) > 0 {
+			mounts, err := access.Mounts(grant.Host, vendor, access.HostFiles{})
+			if err != nil {
+				return start, err
+			}
+			r.Mounts = append(r.Mounts, mounts...)
+		}
+	}
+	if len(r.Plan.Syscalls) > 0 {
+		if r.Profile, err = j.saveProfile(r.Plan.Syscalls, grant.DryRun); err != nil {
+			return start, err
+		}
+		if !grant.DryRun {
+			start.Remove = append(start.Remove, r.Profile)
+		}
+	}
+	r.Inject, err = inject.Prepare(grant.Options.Injection(), inject.Job{
+		Host: grant.Host, GPUs: grant.GPUs, Env: r.Plan.Environ(j.env.List()), Container: true, DryRun: grant.DryRun,
+	})
+	if err != nil {
+		return start, err
+	}
+	if r.Inject.TempDir != "" {
+		start.Remove = append(start.Remove, r.Inject.TempDir)
+	}
+
+	args, notes, err := r.Render()
+	if err != nil {
+		return start, err
+	}
+	for _, note := range append(notes, r.Inject.Notes...) {
+		j.Say(note)
+	}
+	start.Command = launch.Command{
+		Path: j.engine.Path, Args: args, Env: r.Plan.Environ(os.Environ()),
+		After: slices.Concat(j.Remover, []string{j.engine.Path, string(r.Tag)}),
+	}
+	return start, nil
+}
+
+func (j *Job) saveProfile(calls []string, dryRun bool) (path string, err error) {
+	const pattern = "gpudibs-seccomp-*.json"
+	profile, err := j.engine.Seccomp(j.command, calls)
+	if err != nil || dryRun {
+		return filepath.Join(os.TempDir(), strings.Replace(pattern, "*", "XXXX", 1)), err
+	}
+	file, err := os.CreateTemp("", pattern)
+	if err != nil {
+		return "", fmt.Errorf("saving the seccomp profile: %w", err)
+	}
+	_, err = file.Write(profile)
+	if err = errors.Join(err, file.Close()); err != nil {
+		os.Remove(file.Name())
+		return "", fmt.Errorf("saving the seccomp profile: %w", err)
+	}
+	return filepath.Abs(file.Name())
+}
