@@ -64,12 +64,16 @@ func (a *Allocator) NewStream(q Queue, kind Kind) *Stream {
 func (a *Allocator) stamp(s *Stream) (epoch, error) {
 	a.list(s)
 	e := s.now
-	if s.kind == Private || a.frozen > 0 {
+	if !a.FreesLazily(s) {
 		return e, s.record()
 	}
 	s.dirty = true
 	return e, nil
 }
+
+// FreesLazily reports whether a free on s asks nothing of its queue. Such a free cannot fail, and may
+// be made later, by any thread.
+func (a *Allocator) FreesLazily(s *Stream) bool { return s.kind != Private && a.frozen == 0 }
 
 func (a *Allocator) list(s *Stream) {
 	if !s.listed {

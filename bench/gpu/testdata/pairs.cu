@@ -71,6 +71,9 @@ int main() {
   OK(cudaMemPoolTrimTo(pool, 0));
 
   measure("sync", 200, [&](int count) { pairs(count, 64 << 20, s, true); });
+  unsigned long long threshold = ~0ull, reserved;
+  OK(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold));
+  measure("kept", 2000, [&](int count) { pairs(count, 64 << 20, s, true); });
   measure("warm", 200000, [&](int count) { pairs(count, 1 << 20, s, false); });
   mixed("mixed", 100, s);
   mixed("many", 100000, s);
@@ -84,9 +87,6 @@ int main() {
       t.join();
   });
 
-  unsigned long long threshold = ~0ull, reserved;
-  OK(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold));
-  measure("kept", 2000, [&](int count) { pairs(count, 64 << 20, s, true); });
   threshold = 1 << 30;
   OK(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold));
   OK(cudaDeviceSynchronize());

@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <cuda_runtime.h>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <thread>
 #include <unistd.h>
@@ -138,6 +139,8 @@ static void givesBack(cudaStream_t s) {
   OK(cudaMallocAsync(&p, all, s));
   spin<<<1, 1, 0, s>>>(100000000);
   OK(cudaFreeAsync(p, s));
+  if (!getenv("DIBS_DEFRAG")) // the driver does not wait for a pending free
+    OK(cudaStreamSynchronize(s));
   OK(cudaMalloc(&p, all));
   OK(cudaFree(p));
   OK(cudaMallocAsync(&p, all, s));

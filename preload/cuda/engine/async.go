@@ -34,7 +34,7 @@ func (e *engine) allocAsync(c *call, from handle) result {
 	if p.tag == 0 {
 		r = p.allocInDriver(c, size)
 	} else {
-		r = p.alloc(s, size, out)
+		r = p.alloc(c, s, size)
 	}
 	if r == success && e.trace != nil {
 		e.trace.Alloc(p.device.address, uint64(*out), units.Bytes(size), s.number())
@@ -43,7 +43,7 @@ func (e *engine) allocAsync(c *call, from handle) result {
 }
 
 // alloc serves a request from the allocator.
-func (p *pool) alloc(s *stream, size uint64, out *vram.Addr) result {
+func (p *pool) alloc(c *call, s *stream, size uint64) result {
 	d := p.device
 	d.engine.open(gatePooled)
 	d.mu.Lock()
@@ -68,7 +68,8 @@ func (p *pool) alloc(s *stream, size uint64, out *vram.Addr) result {
 		}
 		return resultOf(err)
 	}
-	*out, d.lastPool, p.active = addr, p, true
+	*pointer[vram.Addr](c, 0), d.lastPool, p.active = addr, p, true
+	d.mu.issue(c, addr, s)
 	p.used += size
 	p.usedHigh, p.reservedHigh = max(p.usedHigh, p.used), max(p.reservedHigh, p.reserved())
 	return success
@@ -115,6 +116,10 @@ func (e *engine) freePooled(addr vram.Addr, s *stream) (r result, ours bool) {
 func (d *device) free(addr vram.Addr, s *stream) (r result, ours bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	return d.freeLocked(addr, s)
+}
+
+func (d *device) freeLocked(addr vram.Addr, s *stream) (r result, ours bool) {
 	var lane *vram.Stream
 	if s != nil {
 		if lane = s.lanes[d.ordinal]; lane == nil && d.allocator.Owns(addr) {

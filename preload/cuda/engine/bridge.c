@@ -30,14 +30,17 @@ void dibs_start(struct dibs_link *link) {
 
 void dibs_stop(void) { engineStop(); }
 
-// Asking about the stream here takes a third of the time that it would from Go.
-static void describe_stream(struct dibs_call *call) {
-  int capturing = 0;
+static void name_stream(struct dibs_call *call) {
   call->stream = call->args[call->stream_arg];
   if (!call->stream)
     call->stream = call->per_thread ? STREAM_PER_THREAD : STREAM_LEGACY;
   if (call->stream <= STREAM_PER_THREAD)
     current_context(&call->context);
+}
+
+// Asking here saves crossing back from Go for each question.
+static void ask_about_stream(struct dibs_call *call) {
+  int capturing = 0;
   if (is_capturing(call->stream, &capturing))
     call->stream_state = STREAM_INVALID;
   else if (capturing) // asking for the id now could break the capture
@@ -46,16 +49,32 @@ static void describe_stream(struct dibs_call *call) {
     call->stream_state = STREAM_READY;
 }
 
+// If the ticket is reissued meanwhile, it is for another block, and the exchange fails.
+static int punch(struct dibs_ticket *ticket, const struct dibs_call *call) {
+  uint64_t block = call->args[0];
+  return ticket && block && !(block & PUNCHED) && __atomic_load_n(&ticket->block, __ATOMIC_ACQUIRE) == block &&
+         ticket->stream == call->stream && ticket->context == call->context &&
+         __atomic_compare_exchange_n(&ticket->block, &block, block + PUNCHED, 0, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED);
+}
+
 int dibs_enter(struct dibs_call *call) {
+  static __thread struct {
+    int inside;
+    struct dibs_ticket *ticket;
+  } thread;
   // The driver may call a profiler or the runtime, which may call a hook, while we hold locks.
-  static __thread int inside;
-  if (inside)
+  if (thread.inside)
     return call->op == OP_RETRY ? DIBS_OUT_OF_MEMORY : dibs_forward(call);
-  if (call->stream_arg >= 0)
-    describe_stream(call);
-  inside = 1;
+  if (call->stream_arg >= 0) {
+    name_stream(call);
+    if (call->op == OP_FREE_ASYNC && punch(thread.ticket, call))
+      return 0;
+    ask_about_stream(call);
+  }
+  thread.inside = 1;
   int result = engineCall(call);
-  inside = 0;
+  thread.inside = 0;
+  thread.ticket = call->ticket;
   return result;
 }
 

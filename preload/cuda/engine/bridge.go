@@ -36,7 +36,13 @@ func (c *call) streamKey() streamKey {
 	return streamKey{handle(c.stream), handle(c.context), uint64(c.stream_id)}
 }
 
+func newTicket() *ticket { return (*ticket)(C.calloc(1, C.sizeof_struct_dibs_ticket)) }
+
+func (c *call) give(t *ticket) { c.ticket = (*C.struct_dibs_ticket)(unsafe.Pointer(t)) }
+
 const (
+	punched = C.PUNCHED
+
 	legacyStream    handle = C.STREAM_LEGACY
 	perThreadStream handle = C.STREAM_PER_THREAD
 

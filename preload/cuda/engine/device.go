@@ -25,7 +25,7 @@ type device struct {
 	shared   *context   // what --share-contexts hands out
 	primary  *context
 
-	mu        sync.Mutex // guards the allocator and the rest of this group
+	mu        deviceLock // guards the allocator and the rest of this group
 	allocator *vram.Allocator
 	access    []accessDesc
 	served    map[vram.Tag]*pool // the pools that have blocks in the allocator, or may get some
@@ -49,6 +49,7 @@ func newDevice(e *engine, ordinal int32) *device {
 	d.address = strings.ToLower(string(bytes.TrimRight(address[:], "\x00")))
 	d.access = []accessDesc{{d.location(), accessReadWrite}}
 	d.allocator = vram.New(d)
+	d.mu.device, d.mu.ticket = d, newTicket()
 	return d
 }
 

@@ -127,6 +127,7 @@ struct dibs_call {
   int stream_state;
   dibs_word stream, context;
   uint64_t stream_id;
+  struct dibs_ticket *ticket;
 };
 
 struct dibs_link {

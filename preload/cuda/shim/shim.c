@@ -59,7 +59,7 @@ static inline int dispatch(struct hook *hook, int op, unsigned gate, int stream_
       return result;
     op = OP_RETRY, stream_arg = -1;
   }
-  struct dibs_call call = {{ARGUMENTS}, function, op, stream_arg, per_thread, 0, 0, 0, 0};
+  struct dibs_call call = {{ARGUMENTS}, function, op, stream_arg, per_thread, 0, 0, 0, 0, NULL};
   return enter_engine(&call);
 }
 

@@ -115,6 +115,29 @@ SCENARIO(frees_of_every_kind) {
   IS(free_mib(), DEVICE_MiB - CONTEXT_MiB);
 }
 
+// The newest block's free takes a short cut, which must not show.
+SCENARIO(scratch_space) {
+  stream a = start(), b = new_stream();
+  ptr p = take(1200, a);
+  void *graph;
+  IS(cuMemFreeAsync(p + 1, a), INVALID);
+  OK(cuMemFreeAsync(p, a));
+  IS(cuMemFreeAsync(p, a), INVALID);
+  IS(take(1200, a), p);
+  OK(cuMemFreeAsync(p, a));
+  IS(attribute(default_pool(), USED), 0);
+
+  take(1200, a);
+  standin_launch(b);
+  OK(cuMemFreeAsync(p, b));
+  p = take(1200, a);
+  IS(cuStreamQuery(a), NOT_READY);
+
+  OK(cuStreamBeginCapture_v2(a, 0));
+  IS(cuMemFreeAsync(p, a), INVALID);
+  OK(cuStreamEndCapture(a, &graph));
+}
+
 SCENARIO(pool_attributes) {
   stream s = start();
   pool p = default_pool(), own;
