@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -111,5 +112,21 @@ func TestSlurmAcceptsGeneratedGresConf(t *testing.T) {
 				t.Errorf("the second job has %q, of %v", output, all)
 			}
 		})
+	}
+}
+
+// The machine is simulated and Slurm is real: this shows that dibs numbers typed devices as Slurm does.
+func TestTwoVendorsOnOneNode(t *testing.T) {
+	needSlurm(t)
+	t.Parallel()
+	bin, dir := filepath.Join(testenv.Tree(t), "bin"), t.TempDir()
+	gres := testenv.Must(t, exec.Command(filepath.Join(bin, "dibs"), "--sim", "mixed", "slurm", "gres"))
+	write(t, filepath.Join(dir, "gres.conf"), gres+"\n")
+	command := exec.Command(testenv.Repo(t, "e2e/rigs/slurm/run"), dir, "sh", "-c",
+		`for type in t4 h100 mi210; do srun -I30 --gpus=$type:1 sh -c 'echo "$DIBS_GPUS:$CUDA_VISIBLE_DEVICES:$HIP_VISIBLE_DEVICES"'; done`)
+	// The types are not in the order of the file, and it is this order that counts.
+	command.Env = append(os.Environ(), "DIBS_SIM=mixed", "GRES=gpu:mi210:2,gpu:t4:1,gpu:h100:2", "EXTRA=TaskProlog="+filepath.Join(bin, "dibs-task-prolog"))
+	if got, want := testenv.Must(t, command), "0:0:\n1:1:\n4::0"; got != want {
+		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
 }

@@ -178,8 +178,12 @@ func (r *resolver) checkAgreement(c choice) {
 	case earlier.masks != c.masks:
 		r.Fatal(c.Place, "flags-differ", fmt.Sprintf("this line chooses %s, but %s chose %s; a node has one choice, even across Types", c.masks.Flags(), where, earlier.masks.Flags()),
 			"use the same flags on every line; on a node with two vendors, use no_gpu_env and dibs-task-prolog")
-	case r.Version >= 2302 && !slices.Equal(earlier.others, c.others):
-		r.Fatal(c.Place, "flags-differ", fmt.Sprintf("the flags differ from those of %s; since Slurm 23.02 they must all agree", where), "use the same flags on every line")
+	case !slices.Equal(earlier.others, c.others):
+		report := r.Warn
+		if r.Version >= 2302 {
+			report = r.Fatal
+		}
+		report(c.Place, "flags-differ", fmt.Sprintf("the flags differ from those of %s; from 23.02, slurmd does not start unless all agree", where), "use the same flags on every line")
 	}
 }
 
