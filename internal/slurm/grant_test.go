@@ -140,18 +140,10 @@ func TestGrantOfMIG(t *testing.T) {
 }
 
 func TestFindStepd(t *testing.T) {
-	proc := t.TempDir()
-	for pid, files := range map[string][2]string{
-		"30": {"sh\x00", "30 (a) 1 (b) S 20 0"},
-		"20": {"slurmstepd: [12.batch]\x00", "20 (slurmstepd) S 1 0"},
-		"40": {"sh\x00", "40 (sh) S 40 0"},
-	} {
-		writeFile(t, filepath.Join(proc, pid, "cmdline"), files[0])
-		writeFile(t, filepath.Join(proc, pid, "stat"), files[1])
-	}
-	for pid, want := range map[int]string{30: "12.batch", 40: "", 50: ""} {
-		if got := findStepd(proc, pid); got != want {
-			t.Errorf("above %d: %q, want %q", pid, got, want)
+	titles := [][]string{nil, {"sh", "-c", "slurmstepd: [1.0]"}, {"slurmstepd: [12.batch]", ""}, {"slurmstepd: [3.extern stepmgr]"}}
+	for want, lineage := range map[string][]int{"12.batch": {0, 1, 2, 3}, "3.extern": {3}, "": {0, 1}} {
+		if got := findStepd(lineage, func(pid int) []string { return titles[pid] }); got != want {
+			t.Errorf("above %v: %q, want %q", lineage, got, want)
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package slurm
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"os"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/gpudibs/gpudibs/internal/gpu"
 	"github.com/gpudibs/gpudibs/internal/gpu/devnode"
+	"github.com/gpudibs/gpudibs/internal/proc"
 	"github.com/gpudibs/gpudibs/internal/slurm/conf"
 )
 
@@ -36,7 +36,7 @@ func ThisTask() Task {
 	if task.job() == "" {
 		return task
 	}
-	task.Stepd = findStepd("/proc", os.Getppid())
+	task.Stepd = findStepd(proc.Lineage(os.Getppid()), proc.Command)
 	task.Config = task.readConfig()
 	for _, file := range task.Config.Files {
 		switch devnode.Reach(file.Path) {
@@ -157,23 +157,14 @@ func (t Task) readConfig() conf.Outcome {
 	return conf.Outcome{}
 }
 
-// findStepd climbs from a process to the nearest one titled "slurmstepd: [JOB.STEP]".
-func findStepd(proc string, pid int) string {
-	const deepest = 64
-	for range deepest {
-		dir := filepath.Join(proc, strconv.Itoa(pid))
-		title, _ := os.ReadFile(filepath.Join(dir, "cmdline")) // /proc may hide other users' processes
-		if rest, found := bytes.CutPrefix(title, []byte("slurmstepd: [")); found {
-			id, _, _ := strings.Cut(string(rest), "]")
+// findStepd looks for the nearest process titled "slurmstepd: [JOB.STEP]". /proc may hide it.
+func findStepd(lineage []int, command func(pid int) []string) string {
+	for _, pid := range lineage {
+		if rest, found := strings.CutPrefix(strings.Join(command(pid), " "), "slurmstepd: ["); found {
+			id, _, _ := strings.Cut(rest, "]")
 			id, _, _ = strings.Cut(id, " ")
 			return id
 		}
-		stat, _ := os.ReadFile(filepath.Join(dir, "stat"))
-		fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
-		if len(fields) < 2 {
-			break
-		}
-		pid, _ = strconv.Atoi(string(fields[1]))
 	}
 	return ""
 }

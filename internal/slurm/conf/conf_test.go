@@ -141,3 +141,16 @@ func BenchmarkNodeOfLargeCluster(b *testing.B) {
 		}
 	}
 }
+
+func TestLineLimits(t *testing.T) {
+	if _, err := ReadGres(strings.NewReader(strings.Repeat("Name=a\n", lineLimit+2)), "gres.conf"); err == nil {
+		t.Error("a file past the limit is read")
+	}
+	gres, err := ReadGres(strings.NewReader(strings.Repeat("Name=nic Type=a\n", nodeLineLimit+1)), "gres.conf")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if outcome := gres.Resolve(Setting{}); !outcome.has("too-many-lines") {
+		t.Errorf("got %+v", outcome.Findings)
+	}
+}

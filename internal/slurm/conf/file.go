@@ -23,6 +23,7 @@ import (
 const (
 	sizeLimit    units.Bytes = 8 << 20
 	includeLimit             = 1000
+	lineLimit                = 100_000
 )
 
 // blanks is what C's isspace accepts.
@@ -106,7 +107,9 @@ func (s *source) read(r io.Reader, name string) error {
 	var joined strings.Builder
 	number, start := 0, 1
 	for physical := range strings.SplitSeq(string(text.Data), "\n") {
-		number++
+		if number++; len(s.lines) > lineLimit {
+			return fmt.Errorf("%s has more than the limit of %d lines with settings", name, lineLimit)
+		}
 		body, continues := cutContinuation(cutComment(physical))
 		joined.WriteString(body)
 		if !continues {

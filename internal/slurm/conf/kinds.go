@@ -1,14 +1,14 @@
 package conf
 
 import (
-	"fmt"
+	"errors"
 	"slices"
 )
 
 // Limits on checking a whole cluster at once.
 const (
 	nameLimit = 1 << 20
-	kindLimit = 2000
+	workLimit = 30_000_000 // kinds of node times lines
 )
 
 // Kind is some nodes to which the same lines apply, so that a check of one stands for all.
@@ -33,7 +33,7 @@ func (g *Gres) Kinds(c *Cluster) ([]Kind, error) {
 	if c != nil {
 		lines = slices.Concat(lines, c.nodes)
 	}
-	tooMany := fmt.Errorf("too many nodes to check at once (the limits are %d names and %d kinds): choose one with --node", nameLimit, kindLimit)
+	tooMany := errors.New("there are too many nodes to check at once: choose one with --node")
 	members := map[string]*member{}
 	var order []string
 	names, kinds := 0, 0
@@ -71,7 +71,7 @@ func (g *Gres) Kinds(c *Cluster) ([]Kind, error) {
 		}
 		found[positions[m.kind]].Nodes++
 	}
-	if len(found) > kindLimit {
+	if len(found)*len(lines) > workLimit {
 		return nil, tooMany
 	}
 	return found, nil

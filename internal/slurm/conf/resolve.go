@@ -6,6 +6,9 @@ import (
 	"strings"
 )
 
+// nodeLineLimit leaves room for a gpu line and a shard line for each device.
+const nodeLineLimit = 2 * fileLimit
+
 // Setting is all that decides what a gres.conf means, beside the file.
 type Setting struct {
 	Node    Node
@@ -61,9 +64,14 @@ func (g *Gres) Resolve(setting Setting) Outcome {
 	r := &resolver{Setting: setting, path: g.Path}
 	r.Merge(g.Syntax)
 	var plain, named []record
+	applying := 0
 	for _, l := range g.lines {
 		if !l.appliesTo(setting.Node.Name) {
 			continue
+		}
+		if applying++; applying > nodeLineLimit {
+			r.Fatal(l.Place, "too-many-lines", fmt.Sprintf("more than %d lines apply to one node", nodeLineLimit), "start each node's lines with NodeName=")
+			return r.Outcome
 		}
 		r.readAutoDetect(l)
 		if rec, kept := r.parseRecord(l); kept && l.startsWith("NodeName") {
