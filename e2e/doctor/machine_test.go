@@ -132,9 +132,9 @@ func TestAnotherProcess(t *testing.T) {
 
 func TestLimits(t *testing.T) {
 	r := newRig(t, "mi210")
-	const limit, allocate = "ulimit -S -v 16777216; ", "hip-probe alloc 20000"
+	const limit, allocate = "ulimit -S -c 0 -v 16777216; ", "hip-probe alloc 20000"
 	fails(t, r.run(t, limit+allocate))
-	f := r.doctor(t, limit+examine).has(t, cause.AddressSpaceLimit, finding.Error)
+	f := r.doctor(t, limit+allocate+" >job.log 2>&1 || "+examine+" --log job.log").has(t, cause.AddressSpaceLimit, finding.Error, "could not reserve", "limited to 16 GiB")
 	succeeds(t, r.run(t, limit+firstLine(f.Fix)+"; "+allocate))
 
 	r.doctor(t, "mkdir /dev/infiniband; touch /dev/infiniband/uverbs0; ulimit -l 64; "+asNobody+examine).has(t, cause.LockedMemoryLimit, finding.Warning, "64 KiB")

@@ -136,7 +136,7 @@ func succeeds(t *testing.T, result testenv.Result) {
 
 func fails(t *testing.T, result testenv.Result) {
 	t.Helper()
-	if result.Code == 0 {
-		t.Errorf("the fault has no effect:\n%s", result.Stdout)
+	if result.Code == 0 || 125 <= result.Code && result.Code <= 127 { // with those, the job never ran
+		t.Errorf("the fault does not show: %+v", result)
 	}
 }

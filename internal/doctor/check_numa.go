@@ -108,7 +108,7 @@ func (e *exam) seccompFix() string {
 	const (
 		write  = "dibs container seccomp > gpu-seccomp.json"
 		engine = "ENGINE run --security-opt seccomp=gpu-seccomp.json ...\nOr start it with `dibs container run`. Both allow these three calls and nothing more."
-		pod    = "On the node: dibs container seccomp --oci > /var/lib/kubelet/seccomp/gpu.json\n" +
+		pod    = "On the node: mkdir -p /var/lib/kubelet/seccomp && dibs container seccomp --oci > /var/lib/kubelet/seccomp/gpu.json\n" +
 			"In the pod's securityContext: seccompProfile: {type: Localhost, localhostProfile: gpu.json}"
 	)
 	return e.remedy(remedies{

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gpudibs/gpudibs/internal/doctor/cause"
@@ -81,7 +82,7 @@ func (r *Report) addProbe(vendor gpu.Vendor, target gpu.GPU, result probe.Result
 	if errors.Is(err, child.ErrNoAnswer) {
 		p.Error = "no answer in time"
 	} else if err != nil {
-		p.Error = "a crash: " + err.Error()
+		p.Error = "a crash: " + strings.TrimSuffix(err.Error(), ".")
 	}
 	if result.Stage == probe.Context || result.Total > 0 {
 		p.Tried = &target.PCI
@@ -110,7 +111,7 @@ func (r *Report) addProbe(vendor gpu.Vendor, target gpu.GPU, result probe.Result
 		// How many MIG instances one process sees depends on the driver's release.
 		if !slices.Equal(p.Devices, addresses(predicted)) && !slices.ContainsFunc(predicted, gpu.GPU.IsMIG) {
 			found(cause.ProbeMismatch, fmt.Sprintf("The real %s library lists %s, where the masks and device nodes should give %s.", runtime.title(), some(p.Devices), named(predicted)),
-				"A library older than the GPU leaves it out. With AMD_LOG_LEVEL=3 or CUDA_LOG_FILE=stderr, a job says what it skips.",
+				"A library that is older than the GPU leaves it out: try a newer one. On AMD, a job run with AMD_LOG_LEVEL=3 says what it skips.",
 				cause.DriverNeedsReboot, cause.GPUFault, cause.AddressSpaceLimit)
 			if len(p.Devices) >= len(predicted) {
 				r.Findings[len(r.Findings)-1].Severity = finding.Warning

@@ -162,6 +162,10 @@ func (s *scanner) symptoms() []Symptom {
 	if slices.ContainsFunc(found, explainsOutOfMemory) {
 		found = slices.DeleteFunc(found, func(s Symptom) bool { return s.ID == cause.OutOfMemory })
 	}
+	// Under a budget, the GPU that a framework finds full is only the job's share of it.
+	if slices.ContainsFunc(found, func(s Symptom) bool { return s.ID == cause.MemoryCapped }) {
+		found = slices.DeleteFunc(found, func(s Symptom) bool { return s.ID == cause.MemoryExhausted })
+	}
 	slices.SortStableFunc(found, func(a, b Symptom) int { return cmp.Compare(a.Line, b.Line) })
 	return found
 }
@@ -179,5 +183,5 @@ func (s *scanner) requestBefore(summary int) string {
 
 func explainsOutOfMemory(s Symptom) bool {
 	return slices.Contains([]string{cause.MemoryExhausted, cause.MemoryFragmented, cause.MemoryCapped, cause.MemoryHeld,
-		cause.ContextExhaustion, cause.PinnedMemory, cause.KVCache}, s.ID)
+		cause.ContextExhaustion, cause.PinnedMemory, cause.KVCache, cause.AddressSpaceLimit}, s.ID)
 }

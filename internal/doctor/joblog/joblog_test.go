@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/gpudibs/gpudibs/internal/budget"
 	"github.com/gpudibs/gpudibs/internal/doctor/cause"
 )
 
@@ -87,6 +88,7 @@ func samples() []sample {
 		{"std::bad_alloc: out_of_memory: CUDA error (failed to allocate 576000000 bytes) at: include/rmm/mr/cuda_async_view_memory_resource.hpp:87: cudaErrorMemoryAlloc", cause.OutOfMemory, "--defrag"},
 		{"RuntimeError: CUDA error: out of memory", cause.OutOfMemory, "no figures"},
 		{"cupy.cuda.memory.OutOfMemoryError: Out of memory allocating 8,000,000,000 bytes (allocated so far: 0 bytes).", cause.OutOfMemory, ""},
+		{"dibs: " + (&budget.Exceeded{Request: 22 << 20, Used: 24 << 30, Limit: 24 << 30}).Error() + "\n" + exhausted(), cause.MemoryCapped, "--gpu-memory"},
 		{"hipMalloc: error 2", cause.OutOfMemory, ""},
 
 		{"pycuda._driver.MemoryError: cuCtxCreate failed: out of memory", cause.ContextExhaustion, "--share-contexts"},

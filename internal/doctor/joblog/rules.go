@@ -21,6 +21,18 @@ func memoryRules() []rule {
 		"error 2", "error: 2", "code 2", "code=2", "error=2", "returned 2", "failed: 2", "failed with 2"}
 	notTwo := []string{"error 20", "error 21", "error 22", "code=20", "code 20", "returned 20", "error: 20", "hipsuccess"}
 	return []rule{
+		{cues: []string{"and the job's budget is", "over its --gpu-memory"}, Diagnosis: Diagnosis{
+			ID:      cause.MemoryCapped,
+			Meaning: "The job reached its own --gpu-memory, which the runtime shows it as the size of the GPU.",
+			Fix:     "Raise --gpu-memory, or leave it out to get the whole GPU.",
+		}},
+		{cues: []string{"address space ran out", "hsakmtallocmemory(scratch) failed"}, Diagnosis: Diagnosis{
+			ID:       cause.AddressSpaceLimit,
+			Meaning:  "The runtime could not reserve addresses, of which it takes far more than it has memory for.",
+			Fix:      "ulimit -v unlimited",
+			Suspects: []string{cause.AddressSpaceLimit},
+		}},
+
 		{cues: []string{"could not allocate pinned host", "failed to allocate pinned", "pinned host memory allocation failed"}, Diagnosis: pinned()},
 		{cues: []string{"failed to alloc "}, with: []string{"bytes on host"}, Diagnosis: pinned()},
 		{cues: []string{"host_bfc) ran out of memory"}, unless: []string{"not a failure"}, Diagnosis: pinned()},
