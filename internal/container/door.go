@@ -87,7 +87,7 @@ func (j *Job) Prepare(host *gpu.Host, options job.Options, progress io.Writer) (
 	// The engines are built together, so one stands for all. The shims ask less of an image.
 	if engines, _ := fs.Glob(os.DirFS(dir), "*engine*.so"); len(engines) > 0 {
 		if err := j.engine.CanLoad(j.command, filepath.Join(dir, engines[0])); err != nil {
-			return fmt.Errorf("%s loads a library into the container, but %w. Use an image with a recent glibc, or leave the flag out", injectingFlag(options), err)
+			return fmt.Errorf("%s loads a library into the container, but %w", injectingFlag(options), err)
 		}
 	}
 	return nil

@@ -86,6 +86,13 @@ func TestCanLoadGivesTheReason(t *testing.T) {
 	}
 }
 
+func TestCanLoadNeverPulls(t *testing.T) {
+	engine, _ := scripted(t, "run*--pull=never*) ;; *) exit 1;;")
+	if err := engine.CanLoad(parsed(t, "img"), "/x.so"); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestRemoveOutlastsARestartingDaemon(t *testing.T) {
 	engine, calls := scripted(t, `ps*=tag) [ -e "$0.up" ] || { touch "$0.up"; exit 1; }; echo c0ffee;; rm*c0ffee) ;; *) exit 1;;`)
 	if err := engine.Remove("tag", time.Minute); err != nil || calls() != "ps ps kill rm" {

@@ -154,23 +154,23 @@ func (e Engine) CanLoad(c Command, library string) error {
 	}
 	inside := "/.gpudibs/" + filepath.Base(library)
 	out, err := exec.Command(e.Path, slices.Concat(
-		[]string{"run", "--rm", "--network=none", "--entrypoint=" + loader, mountFlag(library, inside, false)},
+		[]string{"run", "--rm", "--pull=never", "--network=none", "--entrypoint=" + loader, mountFlag(library, inside, false)},
 		c.only("volume", "volumes-from", "mount", "rootfs", "platform", "arch", "user", "userns", "runtime", "ulimit", "cgroups", "cgroup-manager", "security-opt"),
 		[]string{c.Image, "--list", inside})...).CombinedOutput()
 	for line := range strings.Lines(string(out)) {
 		switch {
 		case strings.Contains(line, "ld-musl"):
-			return fmt.Errorf("%s is built on musl, and the library needs glibc", c.Image)
+			return fmt.Errorf("%s is built on musl: use an image with glibc", c.Image)
 		case strings.Contains(line, "GLIBC_") && strings.Contains(line, "not found"):
 			_, version, _ := strings.Cut(line, "GLIBC_")
 			version, _, _ = strings.Cut(version, "'")
-			return fmt.Errorf("%s has a glibc older than %s, which the library needs", c.Image, version)
+			return fmt.Errorf("%s has a glibc older than %s, which it needs: use a newer image", c.Image, version)
 		case err != nil && strings.Contains(line, loader) && strings.Contains(strings.ToLower(line), "no such file"):
-			return fmt.Errorf("%s has no glibc (no %s), which the library needs", c.Image, loader)
+			return fmt.Errorf("%s has no glibc (no %s): use an image that has", c.Image, loader)
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("trying the library in %s: %s", c.Image, cmp.Or(strings.TrimSpace(string(out)), err.Error()))
+		return fmt.Errorf("trying it in %s failed: %s", c.Image, cmp.Or(strings.TrimSpace(string(out)), err.Error()))
 	}
 	return nil
 }
