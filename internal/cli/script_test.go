@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -37,6 +38,14 @@ func TestScripts(t *testing.T) {
 					env.Setenv("DIBS_STATE_DIR", filepath.Join(env.WorkDir, "state"))
 					env.Setenv("DIBS_CONFIG", os.DevNull)
 					return nil
+				},
+				Condition: func(condition string) (bool, error) {
+					path, known := strings.CutPrefix(condition, "exists:")
+					if !known {
+						return false, errors.New("unknown condition")
+					}
+					_, err := os.Stat(path)
+					return err == nil, nil
 				},
 				Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits},
 			})

@@ -21,7 +21,8 @@ type spot [levels]int
 
 // cost ranks sets of GPUs: first the groups that a set spans at each level, then the GPUs that it
 // leaves free in those groups. Few left over means that other groups stay whole for big jobs.
-type cost [2 * levels]int
+// Last comes how many of the set are outside its main link group.
+type cost [2*levels + 1]int
 
 // topology is the free GPUs, by their place in the caller's list.
 type topology struct {
@@ -155,6 +156,11 @@ func (t topology) cost(set []int) cost {
 			}
 		}
 	}
+	linked := make([]int, len(t.sizes[byLink]))
+	for _, at := range set {
+		linked[t.spots[at][byLink]]++
+	}
+	c[2*levels] = len(set) - slices.Max(linked)
 	// A whole card is worth more than a whole NUMA node.
 	c[levels+byNUMA], c[levels+byCard] = c[levels+byCard], c[levels+byNUMA]
 	return c

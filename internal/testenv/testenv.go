@@ -3,6 +3,7 @@
 package testenv
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -99,4 +100,15 @@ func Tree(t testing.TB) string {
 	Built(t, "bin/dibs")
 	Must(t, exec.Command("sh", "-c", `cd "$1" && cp -a --parents $(ls -d lib bin/dibs* | grep -v node) "$2" && chmod -R a+rX "$2"`, "sh", Repo(t), dir))
 	return dir
+}
+
+// Write makes files under a root, with the folders that they need.
+func Write(t testing.TB, root string, files map[string]string) {
+	t.Helper()
+	for name, content := range files {
+		path := filepath.Join(root, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), 0o644)); err != nil {
+			t.Fatal(err)
+		}
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/gpudibs/gpudibs/internal/gpu"
@@ -55,17 +56,7 @@ func Parse(data []byte) (*gpu.Host, error) {
 	case len(host.GPUs) > MaxGPUs:
 		return nil, fmt.Errorf("it has %d GPUs, past the limit of %d", len(host.GPUs), MaxGPUs)
 	}
-	type place struct {
-		gpu.PCIAddress
-		partition int
-	}
-	seen := map[place]int{}
 	for i, g := range host.GPUs {
-		at := place{g.PCI, 0}
-		if g.Partition != nil {
-			at.partition = g.Partition.Number
-		}
-		first, twice := seen[at]
 		switch {
 		case g.Vendor != gpu.AMD && g.Vendor != gpu.NVIDIA:
 			return nil, fmt.Errorf(`GPU %d has the vendor %q: write "amd" or "nvidia"`, i, g.Vendor)
@@ -73,12 +64,16 @@ func Parse(data []byte) (*gpu.Host, error) {
 			return nil, fmt.Errorf(`GPU %d has no "model"`, i)
 		case strings.ContainsFunc(g.UUID, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`,/"`, r) }):
 			return nil, fmt.Errorf("GPU %d has the UUID %q, which no mask could hold", i, g.UUID)
-		case twice:
-			return nil, fmt.Errorf(`GPUs %d and %d both have the "pci" address %s`, first, i, g.PCI)
 		}
-		seen[at] = i
 	}
-	return complete(&host, "file"), nil
+	complete(&host, "file")
+	for i, g := range host.GPUs {
+		twin := slices.IndexFunc(host.GPUs[:i], func(o gpu.GPU) bool { return o.ID == g.ID || o.PCI == g.PCI && !g.IsMIG() })
+		if twin >= 0 {
+			return nil, fmt.Errorf(`GPUs %d and %d both have the "pci" address %s, or one id`, twin, i, g.PCI)
+		}
+	}
+	return &host, nil
 }
 
 // explain adds the line to an error from the JSON decoder.

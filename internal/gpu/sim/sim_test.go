@@ -1,0 +1,64 @@
+package sim
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+func TestWhatIsWrittenReadsBack(t *testing.T) {
+	for _, name := range Names() {
+		host, err := Load(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		data, _ := json.Marshal(host)
+		again, err := Parse(data)
+		if err != nil {
+			t.Fatal(err)
+		}
+		again.Simulated = name
+		if diff := cmp.Diff(host, again); diff != "" {
+			t.Errorf("%s: %s", name, diff)
+		}
+	}
+}
+
+const card = `{"vendor": "amd", "model": "mi210", "pci": "03:00.0", "memory_bytes": 1}`
+
+func TestBadFiles(t *testing.T) {
+	for text, want := range map[string]string{
+		"{\n\"gpus\": [,]}":                        "line 2 is not JSON",
+		"{\n\n\"gpus\": [{\"memory_bytes\": -1}]}": `line 3: "gpus.memory_bytes" cannot be`,
+		`{}`:                                    `no "gpus" list`,
+		`{"format": 2, "gpus": []}`:             "upgrade dibs",
+		`{"gpus": [{"vendor": "intel"}]}`:       `vendor "intel"`,
+		`{"gpus": [{"pci": "x"}]}`:              "not a PCI address",
+		`{"gpus": [` + card + `,` + card + `]}`: "GPUs 0 and 1 both have",
+		`{"gpus": [` + strings.Repeat("{},", MaxGPUs) + `{}]}`:       "past the limit of 256",
+		`{"gpus": [{"vendor": "amd", "model": "m", "uuid": "a,b"}]}`: "no mask could hold",
+	} {
+		if _, err := Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.60s: %v; want %q", text, err, want)
+		}
+	}
+}
+
+// Leases go by ID, so a file must never give two GPUs the same one.
+func FuzzParse(f *testing.F) {
+	f.Add(`{"gpus": [` + card + `]}`)
+	f.Add(`{"gpus": [` + card + `, {"vendor": "amd", "model": "m", "pci": "03:00.0", "partition": {"number": 1}}]}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		host, err := Parse([]byte(text))
+		if err != nil {
+			return
+		}
+		for _, g := range host.GPUs {
+			if first, _ := host.GPUs.ByID(g.ID); first.Index != g.Index {
+				t.Errorf("GPUs %d and %d are both %s", first.Index, g.Index, g.ID)
+			}
+		}
+	})
+}

@@ -1,0 +1,195 @@
+package queue
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/gpu/sim"
+	"github.com/gpudibs/gpudibs/internal/ledger"
+	"github.com/gpudibs/gpudibs/internal/place"
+	"github.com/gpudibs/gpudibs/internal/testenv"
+	"github.com/gpudibs/gpudibs/internal/units"
+)
+
+const ann, bo = 1, 2
+
+// scene builds a state on 8 H100s.
+type scene struct {
+	State
+	gpus gpu.List
+}
+
+func newScene() *scene {
+	host, _ := sim.Load("h100x8")
+	s := &scene{State{Now: time.Unix(1e9, 0), Turns: map[int]time.Time{}}, host.GPUs}
+	for _, g := range host.GPUs {
+		s.Rooms = append(s.Rooms, Room{GPU: g, Capacity: g.Memory})
+	}
+	return s
+}
+
+func (s *scene) hold(uid, from, to int, memory units.Bytes, left time.Duration) {
+	job := ledger.Job{ID: ledger.ID(fmt.Sprint("r", len(s.Running))), UID: uid, Limit: left, Request: place.Request{Memory: memory * units.GiB}}
+	s.Running = append(s.Running, Started(job, s.gpus[from:to], s.Now))
+}
+
+func (s *scene) ask(id ledger.ID, uid, count int, memory units.Bytes, limit time.Duration, among ...int) *ledger.Job {
+	gpus := s.gpus.Where(func(g gpu.GPU) bool { return among == nil || slices.Contains(among, g.Index) })
+	job := ledger.Job{
+		ID: id, UID: uid, Limit: limit, Submitted: s.Now.Add(time.Duration(len(s.Waiting))),
+		Request: place.Request{Count: count, Among: gpus.IDs(), Memory: memory * units.GiB},
+	}
+	job.Line = job.LineKey()
+	s.Waiting = append(s.Waiting, job)
+	return &s.Waiting[len(s.Waiting)-1]
+}
+
+func TestDecide(t *testing.T) {
+	for _, c := range []struct {
+		why, want string
+		set       func(*scene)
+	}{
+		{"users take turns, each in their own order", "a1:6 b1:7 a2:holders b2:holders a3:holders", func(s *scene) {
+			s.hold(9, 0, 6, 0, 0)
+			for _, id := range []ledger.ID{"a1", "a2", "a3", "b1", "b2"} {
+				s.ask(id, int(id[0]), 1, 0, 0)
+			}
+		}},
+		{"the user served longest ago goes first", "b:7 a:holders", func(s *scene) {
+			s.hold(9, 0, 7, 0, 0)
+			s.Turns[ann] = s.Now
+			s.ask("a", ann, 1, 0, 0)
+			s.ask("b", bo, 1, 0, 0)
+		}},
+		{"a small job does not pass a big one, even if it is short", "big:holders small:ahead short:ahead", func(s *scene) {
+			s.hold(9, 0, 1, 0, 0)
+			s.ask("big", ann, 8, 0, 0)
+			s.ask("small", bo, 1, 0, 0)
+			s.ask("short", bo, 1, 0, time.Second)
+		}},
+		{"it passes if it ends before the big one could start", "big:holders long:ahead short:1", func(s *scene) {
+			s.hold(9, 0, 1, 0, time.Hour)
+			s.ask("big", ann, 8, 0, 0)
+			s.ask("long", bo, 1, 0, 61*time.Minute)
+			s.ask("short", bo, 1, 0, time.Hour)
+		}},
+		{"or on GPUs that the other cannot use", "first:holders later:4", func(s *scene) {
+			s.hold(9, 0, 1, 0, 0)
+			s.ask("first", ann, 4, 0, 0, 0, 1, 2, 3)
+			s.ask("later", bo, 1, 0, 0)
+		}},
+		{"or on GPUs that it will not need, whoever ends", "first:holders later:6", func(s *scene) {
+			s.hold(9, 0, 6, 0, 0)
+			s.ask("first", ann, 4, 0, 0)
+			s.ask("later", bo, 1, 0, 0)
+		}},
+		{"but not on those that two ahead need together", "first:holders second:holders later:ahead", func(s *scene) {
+			s.hold(9, 0, 6, 0, 0)
+			s.ask("first", ann, 4, 0, 0)
+			s.ask("second", ann, 4, 0, 0)
+			s.ask("later", ann, 1, 0, 0)
+		}},
+		{"shares do not starve a whole lease", "whole:holders share:ahead", func(s *scene) {
+			s.hold(9, 0, 7, 10, 0)
+			s.hold(9, 7, 8, 5, 0)
+			s.hold(9, 7, 8, 10, 0)
+			s.ask("whole", ann, 1, 0, 0)
+			s.ask("share", bo, 1, 10, 0)
+		}},
+		{"a waiter for a closed GPU reserves nothing", "big:closed small:1", func(s *scene) {
+			s.Rooms[0].Closed = "drained"
+			s.ask("big", ann, 8, 0, 0)
+			s.ask("small", bo, 1, 0, 0)
+		}},
+		{"nor does a stopped one", "big:stopped small:1", func(s *scene) {
+			s.hold(9, 0, 1, 0, 0)
+			s.ask("big", ann, 8, 0, 0).Stopped = true
+			s.ask("small", ann, 1, 0, 0)
+		}},
+		{"nor one at its user's limit, which may still share its own GPUs", "more:quota other:2 share:0", func(s *scene) {
+			s.MaxGPUsPerUser = 2
+			s.hold(ann, 0, 2, 10, 0)
+			s.ask("more", ann, 1, 0, 0)
+			s.ask("other", bo, 1, 0, 0)
+			s.ask("share", ann, 1, 10, 0)
+		}},
+	} {
+		s := newScene()
+		c.set(s)
+		var got []string
+		for _, v := range Decide(s.State) {
+			got = append(got, fmt.Sprintf("%s:%s%s", v.Job.ID, v.GPUs, []string{"", "holders", "ahead", "closed", "quota", "stopped"}[v.Cause]))
+		}
+		if strings.Join(got, " ") != c.want {
+			t.Errorf("%s: got %v, want %s", c.why, got, c.want)
+		}
+	}
+}
+
+// play runs a queue to its end, each job for its time, and gives the times at which they started.
+func play(t *rapid.T, s State, takes map[ledger.ID]time.Duration) map[ledger.ID]time.Time {
+	s.Running, s.Waiting = slices.Clone(s.Running), slices.Clone(s.Waiting)
+	starts := map[ledger.ID]time.Time{}
+	for len(s.Waiting) > 0 {
+		for _, v := range Decide(s) {
+			if v.Cause != None {
+				continue
+			}
+			for _, slot := range s.Slots(s.Running) {
+				if v.GPUs.Has(slot.ID) && !v.Job.Request.Fits(slot) || len(v.GPUs) != v.Job.Request.Count {
+					t.Fatalf("%s was given %s, where there is no room", v.Job.ID, v.GPUs)
+				}
+			}
+			starts[v.Job.ID] = s.Now
+			s.Running = append(s.Running, Started(v.Job, v.GPUs, s.Now))
+			s.Waiting = slices.DeleteFunc(s.Waiting, func(j ledger.Job) bool { return j.ID == v.Job.ID })
+		}
+		if len(s.Running) == 0 {
+			t.Fatalf("an idle machine leaves %d waiting", len(s.Waiting))
+		}
+		end := func(j ledger.Job) time.Time { return j.Started.Add(takes[j.ID]) }
+		s.Now = end(slices.MinFunc(s.Running, func(a, b ledger.Job) int { return end(a).Compare(end(b)) }))
+		s.Running = slices.DeleteFunc(s.Running, func(j ledger.Job) bool { return !end(j).After(s.Now) })
+	}
+	return starts
+}
+
+// Jobs with a limit use all of it here, and the others end when they like.
+func TestLaterJobsNeverDelayTheFirst(t *testing.T) {
+	testenv.Seed(t, 500)
+	rapid.Check(t, func(t *rapid.T) {
+		s, takes := newScene(), map[ledger.ID]time.Duration{}
+		minutes := rapid.Map(rapid.IntRange(1, 9), func(n int) time.Duration { return time.Duration(n) * time.Minute })
+		share := rapid.SampledFrom([]units.Bytes{0, 0, 20, 50})
+		limited := rapid.Bool().Draw(t, "holders have limits")
+		for from := 0; from < 8; {
+			to := rapid.IntRange(from+1, 8).Draw(t, "to")
+			if rapid.Bool().Draw(t, "held") {
+				var limit time.Duration
+				time := minutes.Draw(t, "left")
+				if limited {
+					limit = time
+				}
+				s.hold(9, from, to, share.Draw(t, "share"), limit)
+				takes[s.Running[len(s.Running)-1].ID] = time
+			}
+			from = to
+		}
+		for i := range rapid.IntRange(2, 7).Draw(t, "waiters") {
+			id := ledger.ID(fmt.Sprint(i))
+			takes[id] = minutes.Draw(t, "takes")
+			s.ask(id, i%3, rapid.IntRange(1, 8).Draw(t, "count"), share.Draw(t, "share"), takes[id]*time.Duration(rapid.IntRange(0, 1).Draw(t, "limited")))
+		}
+		together := play(t, s.State, takes)["0"]
+		s.Waiting = s.Waiting[:1]
+		if alone := play(t, s.State, takes)["0"]; together.After(alone) {
+			t.Fatalf("the first starts %v later than it would alone", together.Sub(alone))
+		}
+	})
+}

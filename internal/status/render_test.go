@@ -1,0 +1,57 @@
+package status
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/ledger"
+	"github.com/gpudibs/gpudibs/internal/term"
+	"github.com/gpudibs/gpudibs/internal/units"
+)
+
+// crowded has 64 partitions, a job on each, and a long queue.
+func crowded() *Report {
+	const hostile = "\x1b[2J\r\nfake line \u009b"
+	r := &Report{Time: time.Unix(1e9, 0)}
+	for i := range 64 {
+		id := ledger.ID(fmt.Sprint("job", i))
+		r.GPUs = append(r.GPUs, GPU{Index: i, Model: "mi300x", Card: gpu.PCIAddress{Bus: uint8(i / 8)}, State: Held, Memory: 24 * units.GiB, Load: new(i / 8), Jobs: []ledger.ID{id}})
+		r.Jobs = append(r.Jobs,
+			Job{ID: id, State: ledger.Running, GPUs: []int{i}, User: "ann", Command: strings.Repeat("long ", 50), Note: hostile, Started: r.Time},
+			Job{ID: id + "w", State: ledger.Waiting, User: hostile, Command: hostile, Reason: hostile, Submitted: r.Time})
+	}
+	return r
+}
+
+func TestACrowdedMachineFitsOneScreen(t *testing.T) {
+	lines := crowded().Lines(term.Screen{Columns: 80}, 23)
+	text := strings.Join(lines, "\n")
+	for _, line := range lines {
+		if term.Width(line) > 80 || term.Clean(line) != line {
+			t.Errorf("too wide, or not plain: %q", line)
+		}
+	}
+	for _, want := range []string{"56-63  mi300x", "8 held: ann", "RUNNING", "WAITING", "more"} {
+		if len(lines) > 23 || !strings.Contains(text, want) {
+			t.Fatalf("want %q in 23 lines:\n%s", want, text)
+		}
+	}
+}
+
+func TestAWatchFindsLeasesThatDoNoWork(t *testing.T) {
+	var watcher Watcher
+	start := crowded().Time
+	for _, after := range []time.Duration{0, quietAfter - time.Second, quietAfter} {
+		r := crowded()
+		r.Time = start.Add(after)
+		watcher.markIdle(r)
+		for _, job := range r.Jobs {
+			if want := after == quietAfter && job.State == ledger.Running && job.GPUs[0] < 8; job.IdleSince.Equal(start) != want {
+				t.Errorf("after %v, %s is idle since %v", after, job.ID, job.IdleSince)
+			}
+		}
+	}
+}

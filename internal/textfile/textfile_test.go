@@ -1,0 +1,32 @@
+package textfile
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestEveryFormReadsTheSame(t *testing.T) {
+	for saved, want := range map[string]Form{
+		"a=é\nb\n":             {},
+		"\xef\xbb\xbfa=é\nb\n": {BOM: true},
+		"a=é\r\nb\r\n":         {CRLF: true},
+		"a=é\rb\r":             {},
+		"\xff\xfea\x00=\x00\xe9\x00\r\x00\n\x00b\x00\n\x00": {BOM: true, UTF16: true, CRLF: true},
+		"\xfe\xff\x00a\x00=\x00\xe9\x00\n\x00b\x00\n":       {BOM: true, UTF16: true},
+		"a\x00=\x00\xe9\x00\n\x00b\x00\n\x00":               {UTF16: true},
+	} {
+		text, err := ReadAll(strings.NewReader(saved), "x", 100)
+		if err != nil || string(text.Data) != "a=é\nb\n" || text.Form != want {
+			t.Errorf("%q: got %q, %+v, %v; want %+v", saved, text.Data, text.Form, err, want)
+		}
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	if _, err := Read("/dev/zero", 1024); err == nil || !strings.Contains(err.Error(), "larger than the limit of 1 KiB") {
+		t.Errorf("an endless file: %v", err)
+	}
+	if _, err := ReadAll(strings.NewReader("text\nmore\x00"), "x", 100); err == nil || !strings.Contains(err.Error(), "line 2 has a NUL") {
+		t.Errorf("a binary file: %v", err)
+	}
+}
