@@ -1,0 +1,2 @@
+# The peer in make bench.
+debian task-spooler
