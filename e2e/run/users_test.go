@@ -6,7 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
-	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -54,27 +54,23 @@ func TestRandomKillsNeverGrantTwice(t *testing.T) {
 		jobs = append(jobs, user.Start("run", "--gpus", fmt.Sprint(1+random.IntN(3)), "--", "bash", "job"))
 	}
 	// Each victim loses its launcher, its whole group, its keeper or its command, waiting or running.
-	kills := 0
-	for hit := map[int]bool{}; len(hit) < 70 && len(b.Status().Jobs) > 0; time.Sleep(time.Duration(random.IntN(20)) * time.Millisecond) {
-		at := random.IntN(len(jobs))
-		for _, p := range proc.Descendants(os.Getpid()) {
-			if p.Name == "gpu-job-keeper" && random.IntN(3) == 0 {
-				for i, job := range jobs {
-					if job.Process.Pid == p.Parent {
-						at = i
-					}
-				}
-			}
+	kills, spared := 0, slices.Clone(jobs)
+	for kills < 60 && len(spared) > 0 {
+		spared = slices.DeleteFunc(spared, func(job *testenv.Started) bool { return !testenv.Alive(job.Process.Pid) })
+		at := slices.IndexFunc(spared, func(job *testenv.Started) bool { return strings.Contains(job.Output(), "runs on") })
+		if random.IntN(4) == 0 && len(spared) > 0 {
+			at = random.IntN(len(spared))
 		}
-		launcher := jobs[at].Process.Pid
-		if hit[at] || !testenv.Alive(launcher) {
+		if at < 0 {
+			time.Sleep(10 * time.Millisecond)
 			continue
 		}
-		hit[at] = true
+		launcher := spared[at].Process.Pid
+		spared = slices.Delete(spared, at, at+1)
 		targets := []int{launcher}
-		if tree := proc.Descendants(launcher); len(tree) > 2 { // by now the keeper has left the group
-			targets = []int{launcher, tree[0].PID, tree[1].PID}
-			if group, _ := syscall.Getpgid(tree[0].PID); group == tree[0].PID {
+		if tree := proc.Descendants(launcher); len(tree) > 1 {
+			targets = append(targets, tree[0].PID, tree[1].PID)
+			if group, _ := syscall.Getpgid(tree[0].PID); group == tree[0].PID { // else that would kill every dibs process
 				targets = append(targets, -launcher)
 			}
 		}

@@ -31,7 +31,7 @@ type Plan struct {
 	Unset []string          `json:"unset"`
 	// Nodes are the device files to pass in: the drivers' control nodes, then each GPU's.
 	Nodes []string `json:"nodes"`
-	// Hide are the device files of all other GPUs. It is empty in the Open view.
+	// Hide are the device files of the other GPUs that are not out of reach already. It is empty in the Open view.
 	Hide []string `json:"hide"`
 	// Syscalls are those to allow beyond a container's default seccomp profile.
 	Syscalls []string `json:"syscalls"`
@@ -62,7 +62,7 @@ func For(host *gpu.Host, grant gpu.List, view View) Plan {
 	}
 	if view == Isolated {
 		for _, g := range host.GPUs {
-			if g.Reach != gpu.Missing {
+			if g.Reach == gpu.Reachable || g.Reach == gpu.Forbidden {
 				plan.Hide = appendNew(plan.Hide, slices.Concat(g.Nodes, g.DisplayNodes)...)
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/gpudibs/gpudibs/internal/access"
 	"github.com/gpudibs/gpudibs/internal/config"
+	"github.com/gpudibs/gpudibs/internal/doctor"
 	"github.com/gpudibs/gpudibs/internal/job"
 	"github.com/gpudibs/gpudibs/internal/launch"
 	"github.com/gpudibs/gpudibs/internal/term"
@@ -60,7 +62,12 @@ The exit code is the command's, or 128+N for signal N. Those of dibs itself are
 		if flags.dryRun {
 			return a.dryRun(run, process, *asJSON)
 		}
-		return a.execute(run, nil)
+		return a.execute(run, func(grant job.Grant) {
+			environ := access.For(grant.Host, grant.GPUs, access.Open).Environ(os.Environ())
+			if hint := doctor.Hint(grant.Host, grant.GPUs, environ); hint != "" {
+				a.say(hint)
+			}
+		})
 	}
 	return command
 }

@@ -37,6 +37,20 @@ func bound(host *gpu.Host, environ []string, parent ledger.Job, allocation *Allo
 	masks := visibility.Inherited(host, visibility.MasksIn(environ))
 	b := bounds{gpus: host.GPUs, parent: parent, note: masks.Repair}
 	switch {
+	case allocation != nil:
+		// Its masks are the scheduler's spelling of the same grant, and often a wrong one.
+		b.gpus, b.by, b.whole = allocation.GPUs, allocation.Name, true
+		if len(b.gpus) == 0 {
+			return b, fmt.Errorf("%s was granted no GPU, and dibs stays inside it: ask for one with --gpus, and start this with srun or sbatch", allocation.Name)
+		}
+		// A job that called srun has passed its ID on. It is the parent only if it holds these GPUs.
+		if slices.ContainsFunc(b.gpus, func(g gpu.GPU) bool { return !slices.Contains(parent.GPUIDs(), g.ID) }) {
+			b.parent = ledger.Job{}
+		}
+		if allocation.Shared {
+			b.parent = ledger.Job{ID: ledger.ID(allocation.Name)}
+		}
+		return b, nil
 	case parent.ID != "":
 		b.gpus, b.by, b.whole = nil, "the lease of job "+string(parent.ID), true
 		for _, id := range parent.GPUIDs() {
@@ -47,16 +61,6 @@ func bound(host *gpu.Host, environ []string, parent ledger.Job, allocation *Allo
 		if len(b.gpus) == 0 {
 			return b, fmt.Errorf("this runs inside job %s, whose GPUs cannot be found", parent.ID)
 		}
-	case allocation != nil:
-		// Its masks are the scheduler's spelling of the same grant, and often a wrong one.
-		b.gpus, b.by, b.whole = allocation.GPUs, allocation.Name, true
-		if len(b.gpus) == 0 {
-			return b, fmt.Errorf("%s was granted no GPU, and dibs stays inside it: ask for one with --gpus, and start this with srun or sbatch", allocation.Name)
-		}
-		if allocation.Shared {
-			b.parent.ID = ledger.ID(allocation.Name)
-		}
-		return b, nil
 	}
 	if masks.Masks == "" {
 		return b, nil
@@ -77,22 +81,22 @@ func bound(host *gpu.Host, environ []string, parent ledger.Job, allocation *Allo
 	return b, nil
 }
 
-// parentOf finds the running job that this process is part of. The variable says, unless sudo or
-// env -i has dropped it; then the process tree does.
-func parentOf(running []ledger.Job) ledger.Job {
+// parentOf finds the running job that this process is part of. The process tree says, even where sudo
+// or env -i has dropped the variable. Failing that the variable does: tmux or srun may lie between.
+func parentOf(running []ledger.Job) (parent ledger.Job, ancestor bool) {
 	if len(running) == 0 {
-		return ledger.Job{}
-	}
-	named := ledger.ID(os.Getenv(IDVariable))
-	if at := slices.IndexFunc(running, func(job ledger.Job) bool { return job.ID == named }); at >= 0 {
-		return running[at]
+		return ledger.Job{}, false
 	}
 	for _, pid := range proc.Lineage(os.Getppid()) {
 		if at := slices.IndexFunc(running, func(job ledger.Job) bool { return job.Keeper == pid }); at >= 0 {
-			return running[at]
+			return running[at], true
 		}
 	}
-	return ledger.Job{}
+	named := ledger.ID(os.Getenv(IDVariable))
+	if at := slices.IndexFunc(running, func(job ledger.Job) bool { return job.ID == named }); at >= 0 {
+		return running[at], false
+	}
+	return ledger.Job{}, false
 }
 
 // team names the parallel step of which this process is one task, if there is one. Its tasks may

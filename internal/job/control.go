@@ -48,7 +48,7 @@ func (m Machine) again(job ledger.Job) ledger.Job {
 // are the ones nested in it.
 func (m Machine) Mine() []ledger.Job {
 	snapshot := m.Ledger.Snapshot(ledger.Everything)
-	parent := parentOf(snapshot.Running)
+	parent, _ := parentOf(snapshot.Running)
 	var mine []ledger.Job
 	for _, job := range append(snapshot.Running, snapshot.Waiting...) {
 		if job.UID == os.Geteuid() && (job.Parent == parent.ID || parent.ID == "") {

@@ -50,7 +50,7 @@ func (r resolver) request() (place.Request, error) {
 func (r resolver) never(g gpu.GPU) string {
 	capacity := capacityOf(g, r.bounds.parent)
 	switch unreachable := r.host.Unreachable(g); {
-	case unreachable != "":
+	case unreachable != "" && (!r.bounds.whole || r.bounds.gpus.Has(g.ID)):
 		return "is " + unreachable
 	case !r.bounds.gpus.Has(g.ID):
 		return "is outside " + r.bounds.by

@@ -72,14 +72,17 @@ func New(setting Setting, options Options, door Door) (*Run, error) {
 	r.Say = func(line string) { setting.Say(r.Mark(line)) }
 
 	var allocation *Allocation
-	parent := parentOf(r.snapshot.Running)
-	if parent.ID == "" {
+	parent, ancestor := parentOf(r.snapshot.Running)
+	if !ancestor {
 		if allocation, err = setting.Allocation(r.Host); err != nil {
 			return nil, err
 		}
 	}
 	if r.bounds, err = bound(r.Host, os.Environ(), parent, allocation); err != nil {
 		return nil, err
+	}
+	if allocation != nil && r.MustDetach() {
+		r.Say("a detached job must end before " + allocation.Name + " does: call `dibs wait` before the script ends")
 	}
 	resolver := resolver{Options: options, host: r.Host, bounds: r.bounds, site: r.Site}
 	if options.GPUs.All {
@@ -89,9 +92,7 @@ func New(setting Setting, options Options, door Door) (*Run, error) {
 		ID: ledger.NewID(), UID: os.Geteuid(), State: ledger.Waiting, Submitted: time.Now().Round(0), Parent: r.bounds.parent.ID,
 		Command: term.Truncate(term.ShellQuote(door.Command...), maxCommandShown), Note: options.Note, Remote: door.Remote,
 	}
-	if parent.ID == "" {
-		r.job.Team, r.job.Rank = team()
-	}
+	r.job.Team, r.job.Rank = team()
 	if r.job.Request, err = resolver.request(); err != nil {
 		return nil, err
 	}
