@@ -3,6 +3,7 @@
 package slurm
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -16,6 +17,14 @@ func TestRunRepairsTheMasks(t *testing.T) {
 		expectCure(t, underDibs)
 		expect(t, "srun --gpus=2 dibs run --gpus all -- "+underDibs, gpusAt(1, 2))
 
+		// Under ConstrainDevices the job can reach no other GPU, and must not be told that it can.
+		if warned := testenv.Run(t, asUser("srun --gpus=1 dibs run -- true")).Stderr; os.Getenv("CGROUP") == "1" && warned != "" {
+			t.Errorf("dibs run says: %s", warned)
+		}
+		if told := testenv.Run(t, asUser("srun --gpus=1 sh -c 'dibs wait $(dibs run --detach -- true)'")).Stderr; !strings.Contains(told, "dibs wait") {
+			t.Errorf("--detach does not say that the job ends with the step: %s", told)
+		}
+
 		for _, outside := range []string{
 			"srun dibs run",
 			"salloc --gpus=1 dibs run",
@@ -24,8 +33,8 @@ func TestRunRepairsTheMasks(t *testing.T) {
 			"srun --gpus=2 dibs run --gpu-ids " + mi210[7],
 		} {
 			result := testenv.Run(t, asUser(outside+" -- echo ran"))
-			if result.Code != 125 || result.Stdout != "" {
-				t.Errorf("%s: %+v, want a refusal", outside, result)
+			if result.Code != 125 || result.Stdout != "" || !strings.Contains(result.Stderr, "Slurm job") {
+				t.Errorf("%s: %+v, want a refusal that names the job", outside, result)
 			}
 		}
 	})
@@ -75,4 +84,15 @@ func TestRunOnShards(t *testing.T) {
 	}
 	write(t, "meet", meet)
 	expect(t, "mkdir arrived; for i in 1 2; do srun --gres=shard:1 dibs run -- sh meet 2 & done; wait", gpusAt(1)+"\n"+gpusAt(1))
+}
+
+// srun and sbatch copy the environment, and with it the id of the dibs job that they were run from.
+func TestRunInAJobSubmittedFromALease(t *testing.T) {
+	if !(cluster{machine: "mi210", gres: "Name=gpu File=/dev/dri/renderD[128-135] Flags=no_gpu_env\n"}).enter(t) {
+		return
+	}
+	holdFirstGPU(t)
+	expect(t, "dibs run --confine off --gpu-ids "+mi210[4]+" -- srun --gpus=1 "+underDibs, gpusAt(1))
+	// Where the lease already holds the GPU, the inner job must not wait for it.
+	expect(t, "dibs run --confine off --gpu-ids "+mi210[1]+" -- srun --gpus=1 "+underDibs, gpusAt(1))
 }
