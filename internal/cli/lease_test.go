@@ -30,6 +30,13 @@ func wantCode(t *testing.T, result testenv.Result, code int, says string) {
 	}
 }
 
+func kill(t *testing.T, pid int) {
+	t.Helper()
+	if err := syscall.Kill(pid, syscall.SIGKILL); err != nil {
+		t.Errorf("killing %d: %v", pid, err)
+	}
+}
+
 func TestSimultaneousRequestsGetOneGPUEach(t *testing.T) {
 	b := newBox(t, "h100x8")
 	var jobs []*testenv.Started
@@ -84,11 +91,11 @@ const worker = `setsid sh -c 'trap "touch termed; until [ -e go ]; do sleep 0.01
 until [ -s worker ]; do sleep 0.01; done`
 
 func TestALeaseLastsAsLongAsAnyProcess(t *testing.T) {
-	for name, end := range map[string]func(job *testenv.Started, keeper int) error{
-		"the command exits":      func(job *testenv.Started, _ int) error { job.Finish().Says("left behind sh ("); return nil },
-		"the launcher is killed": func(job *testenv.Started, _ int) error { return job.Process.Kill() },
-		"its group is killed":    func(job *testenv.Started, _ int) error { return syscall.Kill(-job.Process.Pid, syscall.SIGKILL) },
-		"the keeper is killed":   func(_ *testenv.Started, keeper int) error { return syscall.Kill(keeper, syscall.SIGKILL) },
+	for name, end := range map[string]func(job *testenv.Started, keeper int){
+		"the command exits":      func(job *testenv.Started, _ int) { job.Finish().Says("left behind sh (") },
+		"the launcher is killed": func(job *testenv.Started, _ int) { job.Signal(syscall.SIGKILL) },
+		"its group is killed":    func(job *testenv.Started, _ int) { kill(t, -job.Process.Pid) },
+		"the keeper is killed":   func(_ *testenv.Started, keeper int) { kill(t, keeper) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newBox(t, "h100x8")
@@ -98,9 +105,7 @@ func TestALeaseLastsAsLongAsAnyProcess(t *testing.T) {
 				group, _ := syscall.Getpgid(keeper)
 				return group == keeper
 			})
-			if err := end(job, keeper); err != nil {
-				t.Fatal(err)
-			}
+			end(job, keeper)
 			b.Must("until [ -e termed ]; do sleep 0.01; done")
 			wantCode(t, b.Sh("dibs run --wait 0 -- true"), 75, "held by")
 			next := b.Start("run", "--", "sh", "-c", "! kill -0 $(cat worker)").Says("waiting")
@@ -159,9 +164,7 @@ func TestSurvivorsOfEveryDibsProcessAreOutsiders(t *testing.T) {
 	}
 	job.Signal(syscall.SIGSTOP)
 	testenv.Eventually(t, "the launcher stops", func() bool { stat, _ := proc.Read(job.Process.Pid); return stat.Stopped() })
-	if err := syscall.Kill(b.PID("keeper"), syscall.SIGKILL); err != nil {
-		t.Fatal(err)
-	}
+	kill(t, b.PID("keeper"))
 	job.Signal(syscall.SIGKILL).Ends(137)
 	testenv.Eventually(t, "the job is lost", func() bool { return len(b.Status().Lost) == 1 })
 	wantCode(t, b.Sh("dibs run --wait 0 -- true"), 75, "held outside dibs")

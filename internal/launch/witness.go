@@ -79,7 +79,7 @@ func (w *witness) saw(sig syscall.Signal) bool {
 		return false
 	}
 	for {
-		if n, err := unix.Read(w.fd, message); err != unix.EINTR { //nolint:errorlint // a bare errno
+		if n, err := unix.Read(w.fd, message); err != unix.EINTR {
 			return n == 1 && message[0] == byte(sig)
 		}
 	}

@@ -36,8 +36,8 @@ func (c *fakeCard) GetCudaComputeCapability() (int, int, nvml.Return)    { retur
 func (c *fakeCard) GetNumGpuCores() (int, nvml.Return)                   { return c.cores, ok }
 func (c *fakeCard) GetMaxClockInfo(nvml.ClockType) (uint32, nvml.Return) { return 1500, ok }
 func (c *fakeCard) GetMaxMigDeviceCount() (int, nvml.Return)             { return 7, ok }
-func (c *fakeCard) GetGpuInstanceId() (int, nvml.Return)                 { return c.minor, ok }
-func (c *fakeCard) GetComputeInstanceId() (int, nvml.Return)             { return 0, ok }
+func (c *fakeCard) GetGpuInstanceId() (int, nvml.Return)                 { return c.minor, ok } //nolint:revive // go-nvml names it
+func (c *fakeCard) GetComputeInstanceId() (int, nvml.Return)             { return 0, ok }       //nolint:revive // go-nvml names it
 func (c *fakeCard) GetMemoryInfo_v2() (nvml.Memory_v2, nvml.Return) { //nolint:revive // NVML's name
 	return nvml.Memory_v2{Total: 80 << 30, Reserved: 500 << 20, Used: 642 << 20}, ok
 }

@@ -240,7 +240,7 @@ func rankBySpeed(cards []*card) {
 func pciAddress(info nvml.PciInfo) gpu.PCIAddress {
 	busID := make([]byte, len(info.BusId))
 	for i, char := range info.BusId {
-		busID[i] = byte(char) //nolint:unconvert // C's char is signed on amd64 only
+		busID[i] = byte(char) // C's char is signed on amd64 only
 	}
 	if address, err := gpu.ParsePCIAddress(unix.ByteSliceToString(busID)); err == nil {
 		return address
