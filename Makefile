@@ -1,8 +1,13 @@
 # Each part of the product adds its own files to these targets from mk/*.mk.
 
 GO      ?= go
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
-GOBUILD  = $(GO) build -ldflags '-s -w -X github.com/gpudibs/gpudibs/internal/tree.version=$(VERSION)'
+# A tag vX.Y.Z names a release. Before the first, the version counts commits and names the last.
+GIT_VERSION := $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null || \
+	{ commit=$$(git describe --always --exclude '*' --dirty=.dirty 2>/dev/null) && echo 0.0.0+git$$(git rev-list --count HEAD).$$commit; })
+VERSION ?= $(GIT_VERSION:v%=%)
+HAVE_GO := $(shell command -v $(GO))
+STAMP    = -s -w -X github.com/gpudibs/gpudibs/internal/tree.version=$(VERSION)
+GOBUILD  = $(GO) build -ldflags '$(STAMP)'
 
 # go-nvml binds every NVML call, the deprecated ones too.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
@@ -31,8 +36,6 @@ bench: all
 	$(GO) test -tags bench -count=1 -p 1 -timeout 20m -v ./bench/...
 
 # A GPU machine needs no Go: run `make all bin/gpu.test` elsewhere and copy the tree over.
-HAVE_GO := $(shell command -v $(GO))
-
 bin/gpu.test: FORCE
 	$(GO) test -c -ldflags '-s -w' -tags gpu -o $@ ./e2e/gpu
 
@@ -40,4 +43,4 @@ gpu-test: $(if $(HAVE_GO),all bin/gpu.test)
 	bin/gpu.test -test.v $(TESTFLAGS)
 
 clean:
-	rm -rf bin lib dist
+	rm -rf bin lib share dist

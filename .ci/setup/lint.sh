@@ -1,2 +1,2 @@
 # make lint
-conda lint golangci-lint=(devel)
+conda lint golangci-lint=2.12.2

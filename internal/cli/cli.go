@@ -63,6 +63,9 @@ func Main() int {
 	return exit.code
 }
 
+// Commands gives the command tree, from which the man pages and completions are made.
+func Commands() *cobra.Command { return new(app).root() }
+
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "dibs",
