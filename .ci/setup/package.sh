@@ -1,4 +1,5 @@
 # make dist, and the tools that read what it makes.
-debian rpm man-db systemd-standalone-tmpfiles
+debian rpm man-db
+command -v systemd-tmpfiles >/dev/null || debian systemd-standalone-tmpfiles
 [ -x "$DIBS_RIGS/nfpm/bin/nfpm" ] ||
-	GOBIN=$DIBS_RIGS/nfpm/bin go install -ldflags='-s -w' github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
+	CGO_ENABLED=0 GOBIN=$DIBS_RIGS/nfpm/bin go install -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
+	"github.com/spf13/pflag"
 
 	"github.com/gpudibs/gpudibs/internal/cli"
 	"github.com/gpudibs/gpudibs/internal/tree"
@@ -39,14 +40,20 @@ func write(share string) error {
 		root.GenZshCompletionFile(filepath.Join(zsh, "_dibs")),
 		root.GenFishCompletionFile(filepath.Join(fish, "dibs.fish"), true),
 	)
-	keepLiteral(root)
+	prepare(root)
 	return errors.Join(err, doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "gpudibs " + tree.Version(), Manual: "gpudibs"}, man))
 }
 
-// keepLiteral stops help texts from being read as Markdown, which would drop a <name> or a *.
-func keepLiteral(command *cobra.Command) {
+// prepare stops help texts from being read as Markdown, which would drop a <name> or a *, and has a
+// flag with no default show the name of its value.
+func prepare(command *cobra.Command) {
 	command.Long = strings.NewReplacer("*", `\*`, "_", `\_`, "<", `\<`).Replace(command.Long)
+	command.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+		if name, _ := pflag.UnquoteUsage(flag); flag.DefValue == "" {
+			flag.DefValue = name
+		}
+	})
 	for _, child := range command.Commands() {
-		keepLiteral(child)
+		prepare(child)
 	}
 }
