@@ -73,6 +73,22 @@ func TestAUsersJobsGoInOrder(t *testing.T) {
 	b.Idle()
 }
 
+// If a backfill took a turn, other users would go ahead of the big job, and could keep it out for ever.
+func TestABackfillKeepsTheUsersPlace(t *testing.T) {
+	b := newBox(t, "h100x8")
+	b.Start("run", "--time", "1h", "--", "cat").Says("runs on")
+	turn := func() string { return b.Must("stat -c %y state/*/turn") }
+	before := turn()
+	big := b.Start("run", "--gpus", "8", "--", "true").Says("waiting")
+	if b.Must("dibs run --time 1m -- true"); turn() != before {
+		t.Error("a backfill took the user's turn")
+	}
+	big.Signal(syscall.SIGTERM).Ends(143)
+	if b.Must("dibs run --time 1m -- true"); turn() == before {
+		t.Error("a plain job took no turn")
+	}
+}
+
 func TestAStoppedWaiterStallsNobody(t *testing.T) {
 	b := newBox(t, "h100x8")
 	holder := b.Start("run", "--", "cat").Says("runs on")

@@ -62,7 +62,7 @@ func waitersAhead(verdict queue.Verdict, verdicts []queue.Verdict) []ledger.Job 
 		if earlier.Job.ID == verdict.Job.ID {
 			break
 		}
-		if earlier.Cause == queue.Holders || earlier.Cause == queue.Ahead {
+		if earlier.Cause.Reserves() {
 			ahead = append(ahead, earlier.Job)
 		}
 	}

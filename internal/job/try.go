@@ -55,7 +55,9 @@ func (r *Run) try() (look, error) {
 		return seen, err
 	}
 	waited := r.record != nil
-	r.publish(queue.Started(r.job, seen.mine.GPUs, time.Now()))
+	started := queue.Started(r.job, seen.mine.GPUs, time.Now())
+	started.Backfill = seen.mine.Backfills
+	r.publish(started)
 	if r.overQuota(seen.state) {
 		r.Ledger.Unclaim()
 		if waited {

@@ -77,6 +77,8 @@ type Job struct {
 	// Detached jobs have a log. The processes of a Remote one are a daemon's children, not its own.
 	Detached bool `json:"detached,omitempty"`
 	Remote   bool `json:"remote,omitempty"`
+	// Backfill is set if it started on GPUs that an earlier job of its user's is waiting to have.
+	Backfill bool `json:"backfill,omitempty"`
 
 	Submitted time.Time `json:"submitted"`
 	Started   time.Time `json:"started,omitzero"`
@@ -105,6 +107,10 @@ func (j Job) Ends() time.Time {
 	}
 	return j.Started.Add(j.Limit)
 }
+
+// takesTurn reports whether starting sends the job's user to the back. Dividing a lease does not. Nor
+// does a backfill, or it would cost the earlier job its place.
+func (j Job) takesTurn() bool { return j.Parent == "" && !j.Backfill }
 
 // GPUIDs lists the GPUs that the job holds.
 func (j Job) GPUIDs() []gpu.ID {

@@ -109,7 +109,7 @@ func (r *Record) write(l *Ledger) (err error) {
 		return err
 	}
 	r.file, r.name = file, name
-	if kind == kindRunning && r.Job.Parent == "" {
+	if kind == kindRunning && r.Job.takesTurn() {
 		r.folder.takeTurn(r.Job.Started)
 	}
 	return nil

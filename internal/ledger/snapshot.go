@@ -64,7 +64,9 @@ func (l *Ledger) Snapshot(depth Depth) Snapshot {
 			case !found:
 			case job.State == Running:
 				s.Running = append(s.Running, job)
-				s.noteTurn(f.uid, job.Started, now)
+				if job.takesTurn() {
+					s.noteTurn(f.uid, job.Started, now)
+				}
 			case job.State == Waiting:
 				s.Waiting = append(s.Waiting, job)
 				if !job.Stopped && job.Request.Count > 0 {

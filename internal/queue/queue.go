@@ -35,7 +35,7 @@ type State struct {
 // Cause is what keeps a job waiting.
 type Cause int
 
-// The causes. Only a job that waits for Holders or Ahead makes later ones wait.
+// The causes.
 const (
 	None    Cause = iota // it starts now
 	Holders              // running jobs have the GPUs
@@ -45,6 +45,9 @@ const (
 	Stopped              // it is not running, so it could not take a grant
 )
 
+// Reserves reports whether a job that waits for this makes later ones wait.
+func (c Cause) Reserves() bool { return c == Holders || c == Ahead }
+
 // Verdict is the decision on one waiter.
 type Verdict struct {
 	Job   ledger.Job
@@ -52,6 +55,8 @@ type Verdict struct {
 	GPUs  gpu.List // for None
 	// Behind are the jobs that it waits for, for Holders and Ahead.
 	Behind []ledger.Job
+	// Backfills is set, for None, if its GPUs are idle only until an earlier job of its user's can start.
+	Backfills bool
 }
 
 // Decide gives a verdict for each waiter, in the order of service.
@@ -65,7 +70,8 @@ func Decide(s State) []Verdict {
 	var reserving []ledger.Job
 	// Those behind a blocked waiter in its line ask for the same, so they are blocked too.
 	blocked, length := map[line]Verdict{}, map[line]int{}
-	for _, job := range s.inTurn() {
+	for users := s.turns(); len(users) > 0; users = users.after(verdicts[len(verdicts)-1]) {
+		job := users.next()
 		at := line{job.UID, job.Line}
 		verdict, known := blocked[at]
 		switch {
@@ -76,6 +82,9 @@ func Decide(s State) []Verdict {
 			verdict.Job = job
 		default:
 			verdict = s.judge(job, reserving)
+			verdict.Backfills = slices.ContainsFunc(reserving, func(ahead ledger.Job) bool {
+				return ahead.UID == job.UID && overlap(verdict.GPUs.IDs(), ahead.Request.Among)
+			})
 		}
 		verdicts = append(verdicts, verdict)
 		if verdict.Cause == None {
@@ -84,7 +93,7 @@ func Decide(s State) []Verdict {
 		}
 		blocked[at] = verdict
 		// Two of a line are as restrictive as any number.
-		if length[at]++; length[at] <= 2 && (verdict.Cause == Holders || verdict.Cause == Ahead) {
+		if length[at]++; length[at] <= 2 && verdict.Cause.Reserves() {
 			reserving = append(reserving, job)
 		}
 	}
@@ -101,39 +110,6 @@ func Started(job ledger.Job, gpus gpu.List, now time.Time) ledger.Job {
 		}
 	}
 	return job
-}
-
-// inTurn orders waiters in rounds. Each user has one job in a round, their oldest first, and within
-// a round the user who was served longest ago goes first.
-func (s State) inTurn() []ledger.Job {
-	type seat struct {
-		round int
-		job   *ledger.Job
-	}
-	seats := make([]seat, len(s.Waiting))
-	for i := range s.Waiting {
-		seats[i].job = &s.Waiting[i]
-	}
-	slices.SortFunc(seats, func(a, b seat) int {
-		return cmp.Or(a.job.Submitted.Compare(b.job.Submitted), cmp.Compare(a.job.ID, b.job.ID))
-	})
-	rounds := map[int]int{}
-	for i, seat := range seats {
-		if seats[i].round = rounds[seat.job.UID]; !seat.job.Stopped {
-			rounds[seat.job.UID]++
-		}
-	}
-	slices.SortStableFunc(seats, func(a, b seat) int {
-		if a.round != b.round {
-			return a.round - b.round
-		}
-		return s.Turns[a.job.UID].Compare(s.Turns[b.job.UID])
-	})
-	ordered := make([]ledger.Job, len(seats))
-	for i, seat := range seats {
-		ordered[i] = *seat.job
-	}
-	return ordered
 }
 
 func (s State) judge(job ledger.Job, reserving []ledger.Job) Verdict {

@@ -67,6 +67,20 @@ func TestDecide(t *testing.T) {
 			s.ask("a", ann, 1, 0, 0)
 			s.ask("b", bo, 1, 0, 0)
 		}},
+		{"a job stuck on a drained GPU does not cost its user their turn", "stuck:closed a:7 b:holders", func(s *scene) {
+			s.hold(9, 1, 7, 0, 0)
+			s.Rooms[0].Closed, s.Turns[bo] = "drained", s.Now
+			s.ask("stuck", ann, 1, 0, 0, 0)
+			s.ask("a", ann, 1, 0, 0)
+			s.ask("b", bo, 1, 0, 0)
+		}},
+		{"nor does one that waits for one held GPU", "stuck:holders a:7 b:holders", func(s *scene) {
+			s.hold(9, 0, 7, 0, 0)
+			s.Turns[bo] = s.Now
+			s.ask("stuck", ann, 1, 0, 0, 0)
+			s.ask("a", ann, 1, 0, 0)
+			s.ask("b", bo, 1, 0, 0)
+		}},
 		{"a small job does not pass a big one, even if it is short", "big:holders small:ahead short:ahead", func(s *scene) {
 			s.hold(9, 0, 1, 0, 0)
 			s.ask("big", ann, 8, 0, 0)
