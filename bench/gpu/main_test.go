@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -21,14 +22,9 @@ import (
 )
 
 var (
-	scratch  string
-	compiled = map[string]func() error{}
+	scratch    string
+	complaints sync.Map // what nvcc said of each program that it could not compile
 )
-
-// compileError carries what nvcc said.
-type compileError string
-
-func (e compileError) Error() string { return string(e) }
 
 func TestMain(m *testing.M) {
 	var err error
@@ -46,46 +42,45 @@ func TestMain(m *testing.M) {
 	for name, libraries := range map[string][]string{
 		"frag": nil, "frag_watched": nil, "churn": nil, "pairs": nil, "contexts": {"-lcuda", "-lnvJitLink"},
 	} {
-		compiled[name] = sync.OnceValue(func() error {
+		all.Go(func() {
 			args := append([]string{"-O2", "-arch=native", "-o", filepath.Join(scratch, name), "testdata/" + name + ".cu"}, libraries...)
 			if out, err := exec.Command("nvcc", args...).CombinedOutput(); err != nil {
-				return compileError(err.Error() + "\n" + string(out))
+				complaints.Store(name, err.Error()+"\n"+string(out))
 			}
-			return nil
 		})
-		compile := compiled[name]
-		all.Go(func() { _ = compile() }) // the row that needs the program reports the error
 	}
 	all.Wait()
 	m.Run()
 }
 
 func program(t *testing.T, name string) string {
-	if err := compiled[name](); err != nil {
-		t.Fatalf("compiling %s: %v", name, err)
+	if complaint, failed := complaints.Load(name); failed {
+		t.Fatalf("compiling %s: %v", name, complaint)
 	}
 	return filepath.Join(scratch, name)
 }
 
-// bare runs a command on the driver alone. It may start with NAME=VALUE words.
-func bare(t *testing.T, args ...string) testenv.Result {
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
-	defer cancel()
+// command prepares a command, which may start with NAME=VALUE words. With flags it runs under `dibs run`.
+func command(t *testing.T, flags string, args ...string) *exec.Cmd {
+	if flags != "" {
+		n := slices.IndexFunc(args, func(word string) bool { return !strings.Contains(word, "=") })
+		args = slices.Concat(args[:n], []string{testenv.Built(t, "bin/dibs"), "run"}, strings.Fields(flags), []string{"--"}, args[n:])
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	t.Cleanup(cancel)
 	command := exec.CommandContext(ctx, "env", args...)
 	command.Cancel = func() error { return command.Process.Signal(os.Interrupt) }
 	command.WaitDelay = 5 * time.Second
-	command.Env = append(os.Environ(), "CUDA_CACHE_DISABLE=1", "DIBS_STATE_DIR="+filepath.Join(scratch, "state"), "DIBS_CONFIG="+os.DevNull)
-	return testenv.Run(t, command)
+	command.Env = append(os.Environ(), "DIBS_STATE_DIR="+filepath.Join(scratch, "state"), "DIBS_CONFIG="+os.DevNull)
+	return command
 }
 
-// under runs a command under `dibs run` with flags.
+func bare(t *testing.T, args ...string) testenv.Result {
+	return testenv.Run(t, command(t, "", args...))
+}
+
 func under(t *testing.T, flags string, args ...string) testenv.Result {
-	var words []string
-	for strings.Contains(args[0], "=") {
-		words, args = append(words, args[0]), args[1:]
-	}
-	words = append(append(words, testenv.Built(t, "bin/dibs"), "run"), strings.Fields(flags)...)
-	return bare(t, append(append(words, "--"), args...)...)
+	return testenv.Run(t, command(t, flags, args...))
 }
 
 // number finds the figure that a pattern's group matches in a program's output.

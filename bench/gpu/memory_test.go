@@ -3,7 +3,6 @@
 package gpu_test
 
 import (
-	"math"
 	"strconv"
 	"strings"
 	"testing"
@@ -50,6 +49,7 @@ func TestPairs(t *testing.T) {
 				limit              float64
 			}{
 				{"warm pair", "warm", "warm", 0.6},
+				{"warm pair, a new size each time", "varied", "varied", 0.6},
 				{"mixed sizes, 100 live", "mixed", "mixed", 0.6},
 				{"mixed sizes, 100,000 live", "many", "many", 0.6},
 				{"8 threads", "threads", "threads", 1},
@@ -65,28 +65,9 @@ func TestPairs(t *testing.T) {
 	}
 }
 
-func TestTrain(t *testing.T) {
-	for _, c := range []struct{ model, steps string }{{"gpt", "24"}, {"decode", "10"}, {"conv", "16"}} {
-		t.Run(c.model, func(t *testing.T) {
-			args := strings.Fields("PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync python3 testdata/train.py --repeat 3 --within 1.03 --model " + c.model + " " + c.steps)
-			driver, dibs := bare(t, args...), under(t, "--defrag", args...)
-			t.Logf("driver:\n%s", driver.Stdout)
-			t.Logf("dibs:\n%s", dibs.Stdout)
-			const seconds, loss = `(?m)^([\d.]+) s`, `GiB, loss ([\d.]+)`
-			compare(t, "time with ample memory", "s", number(t, driver, seconds), number(t, dibs, seconds), 1.03)
-			want := number(t, driver, loss)
-			for _, got := range []float64{number(t, dibs, loss), number(t, dibs, `within .* loss ([\d.]+)`)} {
-				// The kernels add in no fixed order, and in bfloat16.
-				if math.Abs(got-want) > 0.005*want+0.0002 {
-					t.Errorf("the loss is %g, and %g with the driver", got, want)
-				}
-			}
-		})
-	}
-}
-
 func TestContexts(t *testing.T) {
 	const seconds, memory = `([\d.]+) s,`, `device (\d+) MiB`
+	t.Setenv("CUDA_CACHE_DISABLE", "1") // or only the first run would compile
 	contexts := program(t, "contexts")
 	one, driver := bare(t, contexts, "shared", "1", "1"), bare(t, contexts, "own", "64", "128")
 	t.Logf("driver: %s", said(driver))

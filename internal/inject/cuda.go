@@ -43,6 +43,8 @@ func (b *builder) cuda() error {
 	preloads := strings.FieldsFunc(b.getenv("LD_PRELOAD"), func(r rune) bool { return r == ':' || r == ' ' })
 	preloads = slices.DeleteFunc(preloads, func(path string) bool { return strings.HasSuffix(path, cudaPreload) })
 	b.setenv("LD_PRELOAD", strings.Join(append(preloads, filepath.Join(b.linkDir(), cudaPreload)), ":"))
+	// A program built with AddressSanitizer refuses to start behind any preloaded library.
+	b.prepend("ASAN_OPTIONS", "verify_asan_link_order=0")
 	if !b.job.Container { // where it would replace the image's own value
 		b.prepend("LD_LIBRARY_PATH", b.linkDir())
 	}

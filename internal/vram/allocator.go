@@ -43,6 +43,7 @@ type Allocator struct {
 	blocks   map[Addr]*segment
 	idle     bins      // free segments that no work can touch
 	streams  []*Stream // those with free segments or unfinished frees
+	polled   int       // how many of them the last poll left
 	frozen   int
 	recycled *segment
 

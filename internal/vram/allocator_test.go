@@ -203,3 +203,17 @@ func TestTooFewAddressesIsNamed(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestShortLivedStreamsLeaveNothingBehind(t *testing.T) {
+	p := program(t, 80*GiB)
+	mustFree(t, p, mustAlloc(t, p, GiB, p.NewStream()), nil)
+	for range 1000 {
+		s := p.NewStream()
+		mustFree(t, p, mustAlloc(t, p, 512, s), s)
+		p.Destroy(s)
+		s.Sync()
+	}
+	if n := p.GPU.Events(); n > 200 {
+		t.Errorf("%d events", n)
+	}
+}

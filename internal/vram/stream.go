@@ -57,6 +57,10 @@ type point struct {
 
 // NewStream introduces a queue.
 func (a *Allocator) NewStream(q Queue, kind Kind) *Stream {
+	// Short-lived streams that each find idle memory would never reach the slow path, which forgets them.
+	if len(a.streams) > 2*a.polled+maxFences {
+		_ = a.poll(nil) // an error comes up again at the next miss
+	}
 	return &Stream{queue: q, kind: kind, now: 1}
 }
 
@@ -162,6 +166,7 @@ func (a *Allocator) poll(asker *Stream) error {
 		s.listed = s.dirty || len(s.fences) > 0 || s.free.bytes > 0
 		return !s.listed
 	})
+	a.polled = len(a.streams)
 	a.tidy()
 	return failure
 }

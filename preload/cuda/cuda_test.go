@@ -164,16 +164,22 @@ func TestProgramsWithoutCUDADoNotLoadTheEngine(t *testing.T) {
 	}
 }
 
-func TestMuslProgramsStillStart(t *testing.T) {
-	compiler, err := exec.LookPath("musl-gcc")
-	if err != nil {
-		t.Skip("no musl-gcc")
+func TestProgramsThatDislikePreloadingStillStart(t *testing.T) {
+	for _, compiler := range []string{"musl-gcc", "cc -fsanitize=address", "cc -static"} {
+		t.Run(compiler, func(t *testing.T) {
+			program := filepath.Join(t.TempDir(), "true")
+			build := exec.Command("sh", "-c", `echo 'int main(void) { return 0; }' | `+compiler+` -o "$0" -x c - && "$0"`, program)
+			if out, err := build.CombinedOutput(); err != nil {
+				t.Skipf("no such program can be made here: %s", out)
+			}
+			expect(t, run(t, environment(t, defrag, ""), program), "")
+		})
 	}
-	program := filepath.Join(t.TempDir(), "true")
-	build := exec.Command(compiler, "-o", program, "-x", "c", "-")
-	build.Stdin = strings.NewReader("int main(void) { return 0; }")
-	testenv.Must(t, build)
-	expect(t, run(t, environment(t, defrag, ""), program), "")
+}
+
+func TestTooFewAddressesForTheEngineIsNamed(t *testing.T) {
+	expect(t, run(t, environment(t, defrag, ""), "sh", "-c", `ulimit -v 500000; "$0" allocates`, scenario()), "dibs: this process runs without .*address space ran out.*\n")
+	expect(t, run(t, environment(t, defrag, ""), "sh", "-c", `ulimit -v 16777216; "$0" frag`, scenario()), "")
 }
 
 func TestGoProgramsRunWithoutTheEngineAndSaySo(t *testing.T) {

@@ -75,6 +75,10 @@ int main() {
   OK(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold));
   measure("kept", 2000, [&](int count) { pairs(count, 64 << 20, s, true); });
   measure("warm", 200000, [&](int count) { pairs(count, 1 << 20, s, false); });
+  measure("varied", 200000, [&](int count) {
+    while (count--)
+      pairs(1, (1 << 20) + 4096 * (count % 64), s, false);
+  });
   mixed("mixed", 100, s);
   mixed("many", 100000, s);
   for (auto &each : streams)

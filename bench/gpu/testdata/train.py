@@ -10,6 +10,7 @@ import argparse
 import ctypes
 import gc
 import random
+import sys
 import time
 
 import torch
@@ -100,8 +101,14 @@ def main() -> None:
     parser.add_argument("--repeat", type=int, default=1)
     parser.add_argument("--within", type=float)
     parser.add_argument("--fit", action="store_true")
+    parser.add_argument("--pause", action="store_true", help="after warming up, wait for the end of standard input")
     args = parser.parse_args()
-    run(args)  # loads kernels and libraries
+    start = time.time()
+    run(args)  # loads and compiles kernels
+    if args.pause:
+        release()
+        print(f"warmed up in {time.time() - start:.0f} s", flush=True)
+        sys.stdin.read()
     results = []
     for _ in range(args.repeat):
         release()

@@ -46,8 +46,13 @@ func (e *engine) allocAsync(c *call, from handle) result {
 func (p *pool) alloc(c *call, s *stream, size uint64) result {
 	d := p.device
 	d.engine.open(gatePooled)
-	d.mu.Lock()
+	holder := ticketHolder{s, p, size}
+	addr, again := d.mu.lockFor(c, holder)
 	defer d.mu.Unlock()
+	if again { // nobody has held the lock since it was first handed out, so every figure still stands
+		*pointer[vram.Addr](c, 0) = addr
+		return success
+	}
 	if p.maxSize != 0 && size > excess(p.maxSize, p.used) {
 		return outOfMemory
 	}
@@ -64,12 +69,12 @@ func (p *pool) alloc(c *call, s *stream, size uint64) result {
 	}
 	if err != nil {
 		if errors.Is(err, vram.ErrAddressSpace) {
-			d.engine.sayOnce("a request for %v failed because address space ran out, not GPU memory: raise `ulimit -v`", units.Bytes(size))
+			d.engine.sayOnce(outOfAddresses)
 		}
 		return resultOf(err)
 	}
 	*pointer[vram.Addr](c, 0), d.lastPool, p.active = addr, p, true
-	d.mu.issue(c, addr, s)
+	d.mu.issue(c, addr, holder)
 	p.used += size
 	p.usedHigh, p.reservedHigh = max(p.usedHigh, p.used), max(p.reservedHigh, p.reserved())
 	return success

@@ -58,10 +58,11 @@ static int punch(struct dibs_ticket *ticket, const struct dibs_call *call) {
 }
 
 int dibs_enter(struct dibs_call *call) {
+  // Go's runtime uses the same model, which saves a call here.
   static __thread struct {
     int inside;
     struct dibs_ticket *ticket;
-  } thread;
+  } thread __attribute__((tls_model("initial-exec")));
   // The driver may call a profiler or the runtime, which may call a hook, while we hold locks.
   if (thread.inside)
     return call->op == OP_RETRY ? DIBS_OUT_OF_MEMORY : dibs_forward(call);

@@ -152,11 +152,10 @@ func (d *device) doChores() {
 		return
 	}
 	defer d.mu.Unlock()
-	if d.quiet++; d.quiet > idleRounds || d.wanted() {
+	if d.quiet++; d.overBudget() {
+		d.trim(0)
+	} else if d.quiet > idleRounds || d.wanted() {
 		d.trim(d.keep())
-	}
-	if d.quiet == idleRounds {
-		d.engine.forgetPrivateStreams()
 	}
 }
 

@@ -88,9 +88,7 @@ func (e *engine) start() {
 		e.open(gateDefrag)
 	}
 	e.open(gateAlways)
-	if e.defrag || e.account != nil {
-		go e.doChores()
-	}
+	go e.doChores()
 }
 
 func (e *engine) open(gate uint32) {
@@ -99,10 +97,17 @@ func (e *engine) open(gate uint32) {
 	}
 }
 
-const chorePeriod = 250 * time.Millisecond
+const (
+	chorePeriod  = 250 * time.Millisecond
+	forgetRounds = 40
+)
 
 func (e *engine) doChores() {
-	for range time.Tick(chorePeriod) {
+	for round := 1; ; round++ {
+		time.Sleep(chorePeriod)
+		if round%forgetRounds == 0 {
+			e.forgetPrivateStreams()
+		}
 		e.chores.Lock()
 		if e.stopped {
 			e.chores.Unlock()

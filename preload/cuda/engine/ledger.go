@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gpudibs/gpudibs/internal/budget"
 	"github.com/gpudibs/gpudibs/internal/units"
 )
@@ -68,10 +70,10 @@ func (d *device) overBudget() bool {
 	return a != nil && a.Used(d.key) > a.Limit()
 }
 
-// wanted reports whether the budget is overdrawn, or is nearly spent and shared with other processes.
+// wanted reports whether the budget is nearly spent, and shared with other processes.
 func (d *device) wanted() bool {
 	a := d.engine.account
-	return a != nil && (d.overBudget() || d.allowed() < uint64(a.Limit())/8 && a.Own(d.key) < a.Used(d.key))
+	return a != nil && d.allowed() < uint64(a.Limit())/8 && a.Own(d.key) < a.Used(d.key)
 }
 
 // refuse tells the user that a request does not fit in the budget.
@@ -119,8 +121,22 @@ func (d *device) take(n uint64, take func() result) result {
 	}
 	if refusal != nil {
 		d.engine.account.Report(refusal)
+	} else if r == outOfMemory && !addressesLeft(max(n, 1<<30)) {
+		d.engine.sayOnce(outOfAddresses)
 	}
 	return r
+}
+
+const outOfAddresses = "an allocation failed because address space ran out, not GPU memory: raise `ulimit -v`"
+
+// addressesLeft reports whether the process's limit, if it has one, allows n more bytes of addresses.
+func addressesLeft(n uint64) bool {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_AS, &limit) != nil || limit.Cur == unix.RLIM_INFINITY {
+		return true
+	}
+	probe, err := unix.Mmap(-1, 0, int(n), unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	return err == nil && unix.Munmap(probe) == nil
 }
 
 // fits reports whether the budget has room for n more bytes, after making room if need be.

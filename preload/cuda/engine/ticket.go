@@ -22,7 +22,27 @@ type deviceLock struct {
 	sync.Mutex
 	device *device
 	ticket *ticket // in C's memory
-	holder *stream
+	holder ticketHolder
+}
+
+// ticketHolder is the request that got the ticket, or zero.
+type ticketHolder struct {
+	stream *stream
+	pool   *pool
+	size   uint64
+}
+
+// lockFor is Lock for a request. If the ticket's block has been freed and answers the request exactly,
+// it is handed out again as it is, and returned.
+func (l *deviceLock) lockFor(c *call, request ticketHolder) (vram.Addr, bool) {
+	l.Mutex.Lock()
+	if block := l.ticket.block.Load(); block&punched != 0 && l.holder == request {
+		l.ticket.block.Store(block - punched)
+		c.give(l.ticket)
+		return vram.Addr(block - punched), true
+	}
+	l.collect()
+	return 0, false
 }
 
 func (l *deviceLock) Lock() {
@@ -39,19 +59,19 @@ func (l *deviceLock) TryLock() bool {
 }
 
 func (l *deviceLock) collect() {
-	if l.holder == nil {
+	if l.holder.stream == nil {
 		return
 	}
 	if block := l.ticket.block.Swap(0); block&punched != 0 {
-		l.device.freeLocked(vram.Addr(block-punched), l.holder) // issue has seen to it that this cannot fail
+		l.device.freeLocked(vram.Addr(block-punched), l.holder.stream) // issue has seen to it that this cannot fail
 	}
-	l.holder = nil
+	l.holder = ticketHolder{}
 }
 
 // issue gives a new block a ticket, unless its free must be fenced or traced at once.
-func (l *deviceLock) issue(c *call, addr vram.Addr, s *stream) {
-	if d := l.device; d.engine.trace == nil && d.allocator.FreesLazily(s.lanes[d.ordinal]) {
-		l.holder, l.ticket.stream, l.ticket.context = s, s.key.handle, s.key.context
+func (l *deviceLock) issue(c *call, addr vram.Addr, request ticketHolder) {
+	if d, s := l.device, request.stream; d.engine.trace == nil && d.allocator.FreesLazily(s.lanes[d.ordinal]) {
+		l.holder, l.ticket.stream, l.ticket.context = request, s.key.handle, s.key.context
 		l.ticket.block.Store(uint64(addr))
 		c.give(l.ticket)
 	}

@@ -10,6 +10,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "../engine/hooks.h"
 
@@ -26,6 +28,8 @@ OLDEST(dlopen) OLDEST(dlsym) OLDEST(dlerror) OLDEST(dladdr) OLDEST(pthread_once)
   dibs_word a, dibs_word b, dibs_word c, dibs_word d, dibs_word e, dibs_word f, dibs_word g, dibs_word h, \
       dibs_word i, dibs_word j, dibs_word k
 #define ARGUMENTS a, b, c, d, e, f, g, h, i, j, k
+
+#define ENGINE_ADDRESSES ((size_t)2 << 30)
 
 static struct dibs_link link_;
 static int (*enter_engine)(struct dibs_call *);
@@ -147,6 +151,14 @@ static void start(void) {
     return;
   }
   dlerror();
+  // Go's runtime ends the process if it cannot reserve its heap.
+  void *probe = mmap(NULL, ENGINE_ADDRESSES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (probe == MAP_FAILED) {
+    run_without("address space ran out; raise `ulimit -v`");
+    return;
+  }
+  munmap(probe, ENGINE_ADDRESSES);
+
   Dl_info self;
   char path[PATH_MAX];
   const char *slash = dladdr(&link_, &self) ? strrchr(self.dli_fname, '/') : NULL;
@@ -175,7 +187,10 @@ int cuInit(unsigned flags) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   __typeof__(&cuInit) init = real(&hook_init);
   int result = init ? init(flags) : DIBS_NOT_SUPPORTED;
+  struct rlimit limit;
   if (!result)
     pthread_once(&once, start);
+  else if (result == DIBS_OUT_OF_MEMORY && !getrlimit(RLIMIT_AS, &limit) && limit.rlim_cur != RLIM_INFINITY)
+    fputs("dibs: CUDA could not start because address space ran out, not GPU memory: raise `ulimit -v`\n", stderr);
   return result;
 }
