@@ -36,6 +36,19 @@ type patch struct {
 	changes map[string]*string
 }
 
+// String spells the changes as `kubectl label` does.
+func (p patch) String() string {
+	var words []string
+	for _, key := range slices.Sorted(maps.Keys(p.changes)) {
+		if value := p.changes[key]; value == nil {
+			words = append(words, key+"-")
+		} else {
+			words = append(words, key+"="+*value)
+		}
+	}
+	return strings.Join(words, " ")
+}
+
 func newLabeller(cluster Cluster, log *slog.Logger) *labeller {
 	return &labeller{cluster: cluster, log: log, patches: make(chan patch, 1)}
 }
@@ -49,7 +62,7 @@ func (l *labeller) run(ctx context.Context) {
 			switch err := l.cluster.Label(ctx, p.node, p.changes); {
 			case err == nil:
 				l.failure.Store(nil)
-				l.log.Info("labelled the node", "changes", p.changes)
+				l.log.Info("labelled the node", "changes", p.String())
 			case !errors.Is(err, apiserver.ErrStale):
 				l.failure.Store(&err)
 			}

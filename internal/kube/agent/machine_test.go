@@ -92,7 +92,7 @@ func (m *machine) addGPU(n, renderMinor int) {
 }
 
 func (m *machine) start() {
-	ctx, cancel := context.WithCancel(context.Background()) //nolint:usetesting // also stopped in mid-test
+	ctx, cancel := context.WithCancel(m.Context())
 	m.agent = New(m.options, m.cluster, slog.New(slog.NewTextHandler(m.Output(), nil)))
 	var running sync.WaitGroup
 	running.Go(func() { m.agent.Run(ctx) })

@@ -3,10 +3,15 @@ package render
 import (
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/testenv"
 )
 
 func must(t *testing.T, err error) {
@@ -61,6 +66,26 @@ func TestHostPath(t *testing.T) {
 	} {
 		if got := (Options{DriverRoot: test.root}).hostPath(test.path); got != test.want {
 			t.Errorf("%+v: got %s", test, got)
+		}
+	}
+}
+
+func TestRunsTheHostsModprobe(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("entering the host's root takes root")
+	}
+	root := t.TempDir()
+	must(t, os.MkdirAll(filepath.Join(root, "usr/bin"), 0o755))
+	must(t, os.Mkdir(filepath.Join(root, "dev"), 0o755))
+	compile := exec.Command("gcc", "-static", "-o", filepath.Join(root, modprobe), "-x", "c", "-")
+	compile.Stdin = strings.NewReader("#include <fcntl.h>\nint main(void) { return creat(\"/dev/nvidia-uvm\", 0666) < 0; }")
+	if output, err := compile.CombinedOutput(); err != nil {
+		testenv.Missing(t, "gcc cannot link statically: %s", output)
+	}
+	r, host := New(Options{Root: root, DriverRoot: root}), &gpu.Host{GPUs: gpu.List{{Vendor: gpu.NVIDIA}}}
+	for _, want := range []bool{true, false} {
+		if changed, err := r.ReachDriver(t.Context(), host); changed != want || err != nil || missing(filepath.Join(root, "dev/nvidia-uvm")) {
+			t.Errorf("want the node, and changed=%v; got %v, %v", want, changed, err)
 		}
 	}
 }
