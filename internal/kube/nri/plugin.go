@@ -65,7 +65,7 @@ func (p *Plugin) connect(ctx context.Context) error {
 		default:
 		}
 	}
-	// Late in the order, so that the policy read here is not then replaced by another plugin's.
+	// Late in the order, to see the devices that other plugins add.
 	s, err := stub.New(&handler{p, settle}, stub.WithPluginName("gpudibs"), stub.WithPluginIdx("90"),
 		stub.WithConnection(connection), stub.WithLogger(logger{p.Log}),
 		stub.WithOnClose(func() { l.closed.Store(true); p.Lost() }))

@@ -51,8 +51,6 @@ func (k *Kit) addBudget(response *api.ContainerAllocateResponse, grant offer.Gra
 	if err != nil {
 		return err
 	}
-	// It would replace the image's own, which kubelet does not show us. The budget holds without it.
-	delete(plan.Set, "LD_LIBRARY_PATH")
 	maps.Copy(response.Envs, plan.Set)
 	for _, m := range plan.Mounts {
 		response.Mounts = append(response.Mounts, &api.Mount{HostPath: k.options.hostPath(m.Source), ContainerPath: m.Target, ReadOnly: !m.Writable})

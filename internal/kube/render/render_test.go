@@ -11,6 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/gpu/sim"
+	"github.com/gpudibs/gpudibs/internal/kube/offer"
 	"github.com/gpudibs/gpudibs/internal/testenv"
 )
 
@@ -87,5 +89,33 @@ func TestRunsTheHostsModprobe(t *testing.T) {
 		if changed, err := r.ReachDriver(t.Context(), host); changed != want || err != nil || missing(filepath.Join(root, "dev/nvidia-uvm")) {
 			t.Errorf("want the node, and changed=%v; got %v, %v", want, changed, err)
 		}
+	}
+}
+
+// The agent finds the driver through its links into /host, but the runtime needs the host's own paths.
+func TestNVIDIAShareMountsTheHostsDriver(t *testing.T) {
+	root, links := t.TempDir(), t.TempDir()
+	t.Setenv("LD_LIBRARY_PATH", links)
+	testenv.Must(t, exec.Command("gcc", "-shared", "-o", filepath.Join(root, "libcuda.so.570"), "-x", "c", os.DevNull))
+	must(t, os.Symlink(filepath.Join(root, "libcuda.so.570"), filepath.Join(links, "libcuda.so.1")))
+	options := Options{Root: root, DriverRoot: root, Tree: t.TempDir(), StateDir: t.TempDir(), RunDir: t.TempDir(), CDIDir: t.TempDir()}
+	must(t, os.MkdirAll(filepath.Join(options.Tree, libFolder), 0o755))
+	for _, name := range []string{"libdibs-cuda.so", "libdibs-cuda-engine.so"} {
+		must(t, os.WriteFile(filepath.Join(options.Tree, libFolder, name), nil, 0o644))
+	}
+	host, err := sim.Load("h100x8")
+	must(t, err)
+	o := offer.Make(host, nil, offer.Policy{Shares: 2})
+	kit, _ := New(options).Prepare(o, "")
+	response, err := kit.Container(o.Resources[0].Name, []string{o.Resources[0].Devices[0].ID})
+	must(t, err)
+
+	sources := map[string]bool{}
+	for _, m := range response.Mounts {
+		sources[m.HostPath] = true
+	}
+	_, replacesPath := response.Envs["LD_LIBRARY_PATH"]
+	if !sources["/libcuda.so.570"] || !sources[options.libDir()] || response.Envs["LD_PRELOAD"] == "" || response.Envs["DIBS_BUDGET"] == "" || replacesPath {
+		t.Errorf("got %v", response)
 	}
 }
