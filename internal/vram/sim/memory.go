@@ -27,9 +27,7 @@ type spans []span
 
 func (s spans) overlapping(from, to uint64) (i, j int) {
 	i = sort.Search(len(s), func(k int) bool { return s[k].to > from })
-	for j = i; j < len(s) && s[j].from < to; j++ {
-	}
-	return i, j
+	return i, max(i, sort.Search(len(s), func(k int) bool { return s[k].from >= to }))
 }
 
 // overwrite puts n in the place of whatever it overlaps.

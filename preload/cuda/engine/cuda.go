@@ -25,7 +25,10 @@ const (
 	unknownError result = 999
 )
 
-func (r result) Error() string { return fmt.Sprintf("CUDA error %d", int32(r)) }
+// driverError carries a result through the allocator.
+type driverError result
+
+func (e driverError) Error() string { return fmt.Sprintf("CUDA error %d", int32(e)) }
 
 // err gives the result as the allocator knows errors.
 func (r result) err() error {
@@ -35,7 +38,7 @@ func (r result) err() error {
 	case outOfMemory:
 		return vram.ErrOutOfMemory
 	}
-	return r
+	return driverError(r)
 }
 
 func resultOf(err error) result {
@@ -45,8 +48,8 @@ func resultOf(err error) result {
 	if errors.Is(err, vram.ErrOutOfMemory) || errors.Is(err, vram.ErrAddressSpace) {
 		return outOfMemory
 	}
-	if r, ok := errors.AsType[result](err); ok {
-		return r
+	if r, ok := errors.AsType[driverError](err); ok {
+		return result(r)
 	}
 	return unknownError
 }
