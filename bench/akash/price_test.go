@@ -1,7 +1,7 @@
 //go:build bench
 
-// Package akash measures dibs akash price against Akash's generic bid script, and holds the two to
-// the same answers on generated orders.
+// Package akash times dibs akash price on generated orders. Where AKASH_PRICE_SCRIPT names Akash's
+// generic bid script, it times that too, and holds the two to the same answers.
 package akash
 
 import (
@@ -20,28 +20,23 @@ import (
 )
 
 const (
-	orders       = 60
-	leastSpeedup = 70 // 10 ms, where the script takes 700
+	orders  = 60
+	slowest = 10 * time.Millisecond
 )
 
-// peer copies the script to keep its files in dir, beside a fresh price of AKT and a curl that only
-// fails. So it cannot reach its sources.
-func peer(t *testing.T, dir string) string {
+// peer copies the script to keep its files in dir, beside a curl that only fails. So it cannot reach
+// its sources.
+func peer(t *testing.T, dir, path string) string {
 	for _, program := range []string{"bash", "bc", "jq", "awk"} {
 		testenv.Program(t, program)
-	}
-	path := os.Getenv("AKASH_PRICE_SCRIPT")
-	if path == "" {
-		testenv.Missing(t, "set AKASH_PRICE_SCRIPT to price_script_generic.sh from a checkout of akash-network/helm-charts")
 	}
 	script, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
 	for name, text := range map[string]string{
-		"script":         strings.ReplaceAll(string(script), "/tmp/", dir+"/"),
-		"curl":           "#!/bin/sh\nexit 1\n",
-		"aktprice.cache": "1.37\n",
+		"script": strings.ReplaceAll(string(script), "/tmp/", dir+"/"),
+		"curl":   "#!/bin/sh\nexit 1\n",
 	} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o700); err != nil {
 			t.Fatal(err)
@@ -79,37 +74,56 @@ func generate(random *rand.Rand) (order string, env []string) {
 		strings.Join(resources, ","), oneOf(random, price.UAKT, price.UACT, price.USDCMainnet), random.IntN(60_000)), env
 }
 
-func TestPriceAgainstTheScript(t *testing.T) {
+// bidder times a program that prices one order in each process.
+type bidder struct {
+	command []string
+	times   []time.Duration
+}
+
+func (b *bidder) bid(t *testing.T, dir, order string, env []string) testenv.Result {
+	command := exec.Command(b.command[0], b.command[1:]...)
+	command.Stdin = strings.NewReader(order)
+	command.Env = slices.Concat(env, []string{"PATH=" + dir + ":" + os.Getenv("PATH"), "TMPDIR=" + dir, "DIBS_AKT_URLS=file://" + dir + "/absent"})
+	start := time.Now()
+	result := testenv.Run(t, command)
+	b.times = append(b.times, time.Since(start))
+	return result
+}
+
+func (b *bidder) median() time.Duration { return slices.Sorted(slices.Values(b.times))[len(b.times)/2] }
+
+func TestPrice(t *testing.T) {
 	dir := t.TempDir()
-	script, dibs := peer(t, dir), testenv.Built(t, "bin/dibs")
+	testenv.Write(t, dir, map[string]string{"aktprice.cache": "1.37\n"})
+	dibs := &bidder{command: []string{testenv.Built(t, "bin/dibs"), "akash", "price"}}
+	var script *bidder
+	if path := os.Getenv("AKASH_PRICE_SCRIPT"); path != "" {
+		script = &bidder{command: []string{peer(t, dir, path)}}
+	}
 	random := rand.New(rand.NewPCG(1, 1))
-	var theirTimes, ourTimes []time.Duration
 	bids := 0
 	for range orders {
 		order, env := generate(random)
-		run := func(times *[]time.Duration, name string, args ...string) testenv.Result {
-			command := exec.Command(name, args...)
-			command.Stdin = strings.NewReader(order)
-			command.Env = slices.Concat(env, []string{"PATH=" + dir + ":" + os.Getenv("PATH"), "TMPDIR=" + dir, "DIBS_AKT_URLS=file://" + dir + "/absent"})
-			start := time.Now()
-			result := testenv.Run(t, command)
-			*times = append(*times, time.Since(start))
-			return result
-		}
-		theirs, ours := run(&theirTimes, script), run(&ourTimes, dibs, "akash", "price")
-		if ours.Stdout != theirs.Stdout || ours.Code != theirs.Code {
-			t.Errorf("%s with %q:\nscript %+v\ndibs   %+v", order, env, theirs, ours)
-		}
+		ours := dibs.bid(t, dir, order, env)
 		if ours.Code == 0 {
 			bids++
+		} else if !strings.Contains(ours.Stderr, price.ErrTooLow.Error()) {
+			t.Errorf("%s with %q: %+v", order, env, ours)
+		}
+		if script == nil {
+			continue
+		}
+		if theirs := script.bid(t, dir, order, env); ours.Stdout != theirs.Stdout || ours.Code != theirs.Code {
+			t.Errorf("%s with %q:\nscript %+v\ndibs   %+v", order, env, theirs, ours)
 		}
 	}
-	slices.Sort(theirTimes)
-	slices.Sort(ourTimes)
-	theirs, ours := theirTimes[orders/2], ourTimes[orders/2]
-	speedup := float64(theirs) / float64(ours)
-	t.Logf("%d orders, %d bids; median of the whole process: script %v, dibs %v, %.0f times faster", orders, bids, theirs, ours, speedup)
-	if speedup < leastSpeedup || bids < orders/2 {
-		t.Errorf("want at least %d times, on mostly bids", leastSpeedup)
+	t.Logf("%d orders, %d bids; median of the whole process: dibs %v", orders, bids, dibs.median())
+	if script != nil {
+		t.Logf("script %v: dibs is %.0f times faster", script.median(), float64(script.median())/float64(dibs.median()))
+	} else {
+		t.Log("for a ratio, set AKASH_PRICE_SCRIPT to price_script_generic.sh from a checkout of akash-network/helm-charts")
+	}
+	if dibs.median() >= slowest || bids < orders/2 {
+		t.Errorf("want under %v an order, on mostly bids", slowest)
 	}
 }
