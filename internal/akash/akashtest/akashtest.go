@@ -2,12 +2,9 @@
 package akashtest
 
 import (
-	"flag"
 	"fmt"
 	"strings"
 	"testing"
-
-	"pgregory.net/rapid"
 
 	"github.com/gpudibs/gpudibs/internal/akash/yamldoc"
 )
@@ -49,17 +46,6 @@ func Edited(t testing.TB, pairs ...string) *yamldoc.Doc {
 		t.Fatal(err)
 	}
 	return doc
-}
-
-// Property checks a property from a fixed seed, unless -rapid.seed gives another.
-func Property(t *testing.T, property func(*rapid.T)) {
-	t.Helper()
-	if seed := flag.Lookup("rapid.seed").Value; seed.String() == "0" {
-		if err := seed.Set("1"); err != nil {
-			t.Fatal(err)
-		}
-	}
-	rapid.Check(t, property)
 }
 
 // Findings writes a document's findings as lines of "LINE:COLUMN SEVERITY ID EVIDENCE | FIX".

@@ -16,6 +16,7 @@ import (
 	"github.com/gpudibs/gpudibs/internal/akash/price"
 	"github.com/gpudibs/gpudibs/internal/akash/sdl"
 	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/testenv"
 	"github.com/gpudibs/gpudibs/internal/units"
 )
 
@@ -86,7 +87,8 @@ func TestRules(t *testing.T) {
 // With one model, the greedy search must match exactly when the nodes' own capacities add up.
 func TestReplicasFitAsArithmeticSays(t *testing.T) {
 	p := bidder(t)
-	akashtest.Property(t, func(rt *rapid.T) {
+	testenv.Seed(t, 100)
+	rapid.Check(t, func(rt *rapid.T) {
 		count, gpus := rapid.IntRange(1, 12).Draw(rt, "count"), rapid.IntRange(1, 4).Draw(rt, "gpus")
 		p.Nodes = nil
 		var capacities []int

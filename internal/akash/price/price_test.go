@@ -12,8 +12,8 @@ import (
 	"github.com/shopspring/decimal"
 	"pgregory.net/rapid"
 
-	"github.com/gpudibs/gpudibs/internal/akash/akashtest"
 	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/testenv"
 	"github.com/gpudibs/gpudibs/internal/units"
 )
 
@@ -172,7 +172,8 @@ func TestBidIsExact(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	akashtest.Property(t, func(t *rapid.T) {
+	testenv.Seed(t, 100)
+	rapid.Check(t, func(t *rapid.T) {
 		draw := func(name string) uint64 { return rapid.Uint64Min(1).Draw(t, name) }
 		r := Resource{Count: draw("count"), MilliCPU: draw("cpu"), Memory: units.Bytes(draw("memory")), GPUs: draw("gpus"), IPs: draw("ips")}
 		times := func(n uint64, rate *big.Rat) *big.Rat { return new(big.Rat).Mul(new(big.Rat).SetUint64(n), rate) }

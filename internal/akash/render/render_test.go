@@ -16,6 +16,7 @@ import (
 	"github.com/gpudibs/gpudibs/internal/akash/sdl"
 	"github.com/gpudibs/gpudibs/internal/akash/yamldoc"
 	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/testenv"
 )
 
 const image = "image: nginx"
@@ -38,7 +39,8 @@ func TestTenantsTextStaysText(t *testing.T) {
 		"\n---\nkind: Pod", "\n  privileged: true", "\x1b[2J", "\u202e", "\u0085", "\u2028", "\x7f", "\ufeff", "K", `"`, `\`, " ", "", "$(touch x)",
 	})
 	text := rapid.Map(rapid.SliceOfN(rapid.OneOf(traps, traps, rapid.String()), 1, 2), func(parts []string) string { return strings.Join(parts, "") })
-	akashtest.Property(t, func(rt *rapid.T) {
+	testenv.Seed(t, 100)
+	rapid.Check(t, func(rt *rapid.T) {
 		word := text.Draw(rt, "word")
 		q := strconv.QuoteToASCII
 		doc := akashtest.Edited(t, image, image+"\n    command: ["+q(word)+"]\n    args: ["+q(word)+"]\n    env: ["+q("V="+word)+"]"+
