@@ -135,11 +135,21 @@ func Nearest(name string, candidates []string) string {
 		if max(len(candidate)-len(name), len(name)-len(candidate)) >= least {
 			continue
 		}
-		if distance := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate)); distance < least {
+		if distance := slips(strings.ToLower(name), strings.ToLower(candidate)); distance < least {
 			best, least = candidate, distance
 		}
 	}
 	return best
+}
+
+// slips is the edit distance, except that two neighbours swapped are one slip and not two.
+func slips(a, b string) int {
+	for i := 0; len(a) == len(b) && i+1 < len(a); i++ {
+		if a[i] != b[i] && a[i] == b[i+1] && a[i+1] == b[i] && a[:i] == b[:i] && a[i+2:] == b[i+2:] {
+			return 1
+		}
+	}
+	return levenshtein.ComputeDistance(a, b)
 }
 
 // DidYouMean words Nearest as a fix.
