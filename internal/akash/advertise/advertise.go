@@ -42,7 +42,7 @@ func Machine(host *gpu.Host, table Table) Report {
 	for _, g := range gpus {
 		if g.Partition != nil {
 			r.warn("partitioned", "the "+g.Model+" cards are partitioned: Akash counts cards, but a tenant would get a partition under the card's name",
-				"offer whole cards: turn MIG off, or set the compute partition mode to SPX")
+				"turn MIG off or set the compute partition mode to SPX, and run this again: the sizes here are a partition's, and must not go into Akash's own gpus.json")
 		}
 		for _, request := range r.register(g, table).Requests() {
 			r.Attributes = append(r.Attributes, sdl.Attribute{Key: catalog.CapabilityPrefix + request.Attribute(), Value: "true"})
