@@ -138,6 +138,8 @@ func TestBadFilesDoNotStopTheOthers(t *testing.T) {
 		"crash.ptx":   strings.Replace(ptxtest.Whole, "sm_90", "sm_99", 1),
 		"needy.ptx":   ptxtest.Caller,
 		"empty.ptx":   "",
+		"nvrtc.ptx":   ptxtest.Whole + "\x00",
+		"old.ptx":     strings.Replace(ptxtest.Whole, "sm_90", "sm_52", 1),
 	} {
 		ptxtest.Write(t, dir, name, text)
 	}
@@ -154,6 +156,8 @@ func TestBadFilesDoNotStopTheOthers(t *testing.T) {
 	}
 	fails(t, command(t, dir, "-o", "more", "absent.ptx", "good.ptx"), 2, "absent.ptx: no such file")
 	cubin(t, filepath.Join(dir, "more/good.cubin"), "answer")
+	fails(t, command(t, dir, "old.ptx", "nvrtc.ptx"), 1, "no longer builds for sm_52: choose a later one with --arch", "1 failed")
+	cubin(t, filepath.Join(dir, "nvrtc.cubin"), "answer")
 }
 
 func TestLink(t *testing.T) {

@@ -41,7 +41,7 @@ this needs no GPU. Without it, the driver compiles on one shared context.`,
 	}
 	var f ptxFlags
 	flags := command.Flags()
-	flags.StringVarP(&f.output, "output", "o", ".", "write into `DIR`; with --link, a FILE.cubin will do too")
+	flags.StringVarP(&f.output, "output", "o", ".", "write into `DIR`; for one cubin, a FILE.cubin will do too")
 	flags.StringVar(&f.arch, "arch", "", "compile for `ARCH`, such as sm_90 (default the local GPU's, else each file's .target)")
 	flags.BoolVar(&f.link, "link", false, "link all the files into one cubin")
 	flags.IntVarP(&f.workers, "jobs", "j", runtime.GOMAXPROCS(0), "compile `N` files at a time")

@@ -56,6 +56,9 @@ func splitMessage(line string) (number, text string) {
 			number, line = ":"+digits, rest
 		}
 	}
+	if rest, continues := strings.CutPrefix(strings.TrimSpace(line), ". "); continues { // the second line of a note
+		return number, "info: " + strings.TrimSpace(rest)
+	}
 	severity, rest, _ := strings.Cut(line, ":")
 	switch severity = strings.TrimSpace(severity); severity {
 	case "fatal":

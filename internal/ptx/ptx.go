@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -56,8 +57,8 @@ type Result struct {
 	Messages []string `json:"messages,omitempty"`
 }
 
-// Plan names each output. Linked inputs go to output itself if that is a .cubin, and otherwise are
-// named after the first.
+// Plan names each output. A lone cubin goes to output itself if that ends in .cubin and is no folder.
+// Otherwise linked inputs are named after the first.
 func Plan(inputs []string, output string, link bool) ([]Unit, error) {
 	cubin := func(input string) string {
 		name := filepath.Base(input)
@@ -66,9 +67,13 @@ func Plan(inputs []string, output string, link bool) ([]Unit, error) {
 		}
 		return filepath.Join(output, name+".cubin")
 	}
-	if link && strings.HasSuffix(output, ".cubin") {
+	info, err := os.Stat(output)
+	switch isFile := strings.HasSuffix(output, ".cubin") && (err != nil || !info.IsDir()); {
+	case isFile && (link || len(inputs) == 1):
 		return []Unit{{inputs, output}}, nil
-	} else if link {
+	case isFile:
+		return nil, fmt.Errorf("%d files cannot all be written to %s: name a folder, or add --link", len(inputs), output)
+	case link:
 		return []Unit{{inputs, cubin(inputs[0])}}, nil
 	}
 	var plan []Unit
@@ -161,7 +166,7 @@ func (b Batch) build(session session, unit Unit, mode os.FileMode) (Result, erro
 	}
 	job := request{Options: b.Options}
 	for _, input := range unit.Inputs {
-		text, err := textfile.Read(input, maxSource)
+		text, err := readSource(input)
 		if isSystemError(err) {
 			return fail(NoAccess, err)
 		} else if err != nil {
@@ -187,6 +192,9 @@ func (b Batch) build(session session, unit Unit, mode os.FileMode) (Result, erro
 		result.Status = Compiled
 	}
 	if result.Messages = messages(answer.Logs, unit.Inputs); len(answer.Cubin) == 0 {
+		if b.Options.Arch == "" && strings.Contains(strings.Join(answer.Logs, ""), "NVJITLINK_ERROR_UNSUPPORTED_ARCH") {
+			result.Messages = append(result.Messages, fmt.Sprintf("%s: info: this compiler no longer builds for %s: choose a later one with --arch", unit.Inputs[0], result.Arch))
+		}
 		result.Status = Failed
 		return result, nil
 	}
@@ -197,6 +205,25 @@ func (b Batch) build(session session, unit Unit, mode os.FileMode) (Result, erro
 		return fail(NoAccess, err)
 	}
 	return result, nil
+}
+
+// readSource drops one NUL at the end. NVRTC counts it in the size of its PTX, so programs save it.
+func readSource(path string) (textfile.Text, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return textfile.Text{}, err
+	}
+	defer file.Close()
+	var in io.Reader = file
+	if info, err := file.Stat(); err == nil {
+		var last [1]byte
+		if _, err := file.ReadAt(last[:], info.Size()-1); err == nil && last[0] == 0 {
+			if _, form := textfile.NewReader(io.NewSectionReader(file, 0, info.Size())); !form.UTF16 {
+				in = io.LimitReader(file, info.Size()-1)
+			}
+		}
+	}
+	return textfile.ReadAll(in, path, maxSource)
 }
 
 func isSystemError(err error) bool {

@@ -76,13 +76,42 @@ func FuzzParsers(f *testing.F) {
 	})
 }
 
+func TestAnOutputThatEndsInCubinIsAFile(t *testing.T) {
+	t.Chdir(t.TempDir())
+	if err := os.Mkdir("folder.cubin", 0o755); err != nil {
+		t.Fatal(err)
+	}
+	for output, want := range map[string]string{"y.cubin": "y.cubin", "folder.cubin": "folder.cubin/x.cubin", "out": "out/x.cubin"} {
+		for _, link := range []bool{false, true} {
+			if plan, err := Plan([]string{"x.ptx"}, output, link); err != nil || plan[0].Output != want {
+				t.Errorf("-o %s, link %t: got %v, %v, want %s", output, link, plan, err, want)
+			}
+		}
+	}
+	if plan, err := Plan([]string{"a.ptx", "b.ptx"}, "y.cubin", false); err == nil {
+		t.Errorf("two cubins in one file: %v", plan)
+	}
+}
+
+func TestASourceMayEndAsACStringDoes(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "x.ptx")
+	for saved, want := range map[string]string{"ab\n\x00": "ab\n", "\xff\xfea\x00\n\x00": "a\n", "ab": "ab", "abc\x00d\x00": ""} {
+		if err := os.WriteFile(path, []byte(saved), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		if text, err := readSource(path); string(text.Data) != want || (err != nil) != (want == "") {
+			t.Errorf("%q: got %q, %v", saved, text.Data, err)
+		}
+	}
+}
+
 func TestMessages(t *testing.T) {
 	got := messages([]string{
-		"ptxas warning : Too few registers\n",
+		"ptxas warning : Too few registers\nptxas         .     0 bytes stack frame\n",
 		"ptxas application ptx input, line 5; error   : Unknown symbol 'x'\nptxas fatal   : Ptx assembly aborted due to errors\nERROR NVJITLINK_ERROR_PTX_COMPILE: JIT the PTX (<input 1>)\n",
 		"@E@error   : Multiple definition of 'k' in '<input 1>'",
 	}, []string{"a.ptx", "b.ptx"})
-	want := []string{"a.ptx: warning: Too few registers", "b.ptx:5: error: Unknown symbol 'x'", "a.ptx, b.ptx: error: Multiple definition of 'k' in 'b.ptx'"}
+	want := []string{"a.ptx: warning: Too few registers", "a.ptx: info: 0 bytes stack frame", "b.ptx:5: error: Unknown symbol 'x'", "a.ptx, b.ptx: error: Multiple definition of 'k' in 'b.ptx'"}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
