@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sys/unix"
 )
 
 func readAll(data []byte) (events []Event, err error) {
@@ -130,6 +131,19 @@ alloc,1000000000001,30,1000000,a
 `
 	if diff := cmp.Diff(want, text()); diff != "" {
 		t.Error(diff)
+	}
+}
+
+// A number below a living process's may be one whose owner is just writing its first row and ending.
+func TestAProcessIsNumberedPastAllThatLive(t *testing.T) {
+	join, text := start(t, false)
+	first := join()
+	first.Alloc("a", 0x100, 10, 0)
+	first.lock(unix.F_SETLK, unix.F_WRLCK, firstLock+7)
+	first.lock(unix.F_SETLK, unix.F_WRLCK, firstLock+3)
+	join().Alloc("a", 0x100, 20, 0)
+	if want := header + "\nalloc,1,10,0\nalloc,8000000000001,20,8000000\n"; text() != want {
+		t.Errorf("got %q, want %q", text(), want)
 	}
 }
 

@@ -23,10 +23,12 @@ const (
 	// Each process numbers its blocks and streams from its own number times these.
 	idsPerProcess     = 1_000_000_000_000
 	streamsPerProcess = 1_000_000
+	maxProcesses      = math.MaxUint64 / idsPerProcess
 
 	// Locks lie far past the data, since some file systems refuse writes to a locked range. The
 	// first is held while a process joins; the rest show which processes live.
-	joinLock = 1 << 62
+	joinLock  = 1 << 62
+	firstLock = joinLock + 1
 )
 
 // Create starts an empty trace at path, in place of what was there.
@@ -75,18 +77,32 @@ func Append(path string) (*Writer, error) {
 	return w, nil
 }
 
-// lock reports the lock in the way, for F_OFD_GETLK. Where the file system has no locks, every
-// process is taken to live.
-func (w *Writer) lock(command int, kind int16, at uint64) int16 {
+// lock fails only where the file system has no locks, which living finds out too.
+func (w *Writer) lock(command int, kind int16, at uint64) {
 	lock := unix.Flock_t{Type: kind, Whence: io.SeekStart, Start: int64(at), Len: 1}
 	for errors.Is(unix.FcntlFlock(w.file.Fd(), command, &lock), unix.EINTR) {
 		continue
 	}
-	return lock.Type
 }
 
-func (w *Writer) lives(process uint64) bool {
-	return w.lock(unix.F_OFD_GETLK, unix.F_WRLCK, joinLock+1+process) != unix.F_UNLCK
+// living marks the processes in [from, to) that hold their locks. The kernel names any one lock in
+// a range, so the rest lie on either side of it.
+func (w *Writer) living(from, to uint64, lives map[uint64]bool) error {
+	if from >= to {
+		return nil
+	}
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Whence: io.SeekStart, Start: int64(firstLock + from), Len: int64(to - from)}
+	if err := unix.FcntlFlock(w.file.Fd(), unix.F_OFD_GETLK, &lock); err != nil || lock.Type == unix.F_UNLCK {
+		return err
+	}
+	if lock.Start < firstLock || lock.Len <= 0 || lock.Len > maxProcesses {
+		return errors.New("another program has locked the file")
+	}
+	start, end := uint64(lock.Start-firstLock), uint64(lock.Start-firstLock+lock.Len)
+	for process := start; process < end; process++ {
+		lives[process] = true
+	}
+	return errors.Join(w.living(from, start, lives), w.living(end, to, lives))
 }
 
 func (w *Writer) join() (err error) {
@@ -95,38 +111,29 @@ func (w *Writer) join() (err error) {
 	if w.identity, err = w.file.Stat(); err != nil {
 		return err
 	}
+	// The locks come before the rows: nobody joins meanwhile, so a process that is dead now has
+	// written its last row, and one that has yet to write its first shows in its lock.
+	lives := map[uint64]bool{}
+	unknown := w.living(0, maxProcesses, lives) != nil // then every process is taken to live
+	for process := range lives {
+		w.process = max(w.process, process+1)
+	}
 	reader, err := NewReader(io.NewSectionReader(w.file, 0, math.MaxInt64), w.file.Name())
 	if err != nil {
 		return err
 	}
 	w.withGPU = reader.columns == 5
-	// A process counts as dead only if it was before all its rows were read: hence the second pass.
-	dead := map[uint64]bool{}
 	for event, err := reader.Next(); err == nil; event, err = reader.Next() {
-		for ; w.process <= event.ID/idsPerProcess; w.process++ {
-			dead[w.process] = !w.lives(w.process)
-		}
-	}
-	if info, err := w.file.Stat(); err == nil && info.Size() != w.identity.Size() {
-		if reader, err = NewReader(io.NewSectionReader(w.file, 0, math.MaxInt64), w.file.Name()); err != nil {
-			return err
-		}
-		for _, err = reader.Next(); err == nil; {
-			_, err = reader.Next()
-		}
+		w.process = max(w.process, event.ID/idsPerProcess+1)
 	}
 	for _, id := range slices.Sorted(maps.Keys(reader.live)) {
-		if block := reader.live[id]; dead[id/idsPerProcess] {
+		if block := reader.live[id]; !unknown && !lives[id/idsPerProcess] {
 			block.Op = Free
 			w.write(block)
 		}
 	}
-	// Processes that have joined but written nothing yet show only in their locks.
-	for last := w.process + 4096; w.process < last && w.lives(w.process); {
-		w.process++
-	}
-	// Unlike the other locks this one is the process's, so a forked child does not keep it alive.
-	w.lock(unix.F_SETLK, unix.F_WRLCK, joinLock+1+w.process)
+	// Unlike the other lock this one is the process's, so a forked child does not keep it alive.
+	w.lock(unix.F_SETLK, unix.F_WRLCK, firstLock+w.process)
 	w.lastID = w.process * idsPerProcess
 	return nil
 }
