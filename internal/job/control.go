@@ -47,12 +47,16 @@ func (m Machine) again(job ledger.Job) ledger.Job {
 // Mine lists the caller's live jobs, but for those that this process is part of. Inside a job, they
 // are the ones nested in it.
 func (m Machine) Mine() []ledger.Job {
-	snapshot := m.Ledger.Snapshot(ledger.Everything)
-	parent, _ := parentOf(snapshot.Running)
 	var mine []ledger.Job
-	for _, job := range append(snapshot.Running, snapshot.Waiting...) {
-		if job.UID == os.Geteuid() && (job.Parent == parent.ID || parent.ID == "") {
-			mine = append(mine, job)
+	listed := map[ledger.ID]bool{}
+	// The listing of a long queue can miss a job that starts meanwhile, but not twice.
+	for range 2 {
+		snapshot := m.Ledger.Snapshot(ledger.Everything)
+		parent, _ := parentOf(snapshot.Running)
+		for _, job := range append(snapshot.Running, snapshot.Waiting...) {
+			if job.UID == os.Geteuid() && (job.Parent == parent.ID || parent.ID == "") && !listed[job.ID] {
+				mine, listed[job.ID] = append(mine, job), true
+			}
 		}
 	}
 	return mine

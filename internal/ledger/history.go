@@ -123,7 +123,12 @@ func (l *Ledger) All(since time.Time) iter.Seq[Job] {
 
 func (l *Ledger) history(since time.Time, containing []byte) iter.Seq[Job] {
 	return func(yield func(Job) bool) {
-		for _, f := range l.everyone() {
+		// People mostly look for their own jobs, and need not read through everyone else's first.
+		folders := l.everyone()
+		if own := slices.IndexFunc(folders, func(f *folder) bool { return f.uid == l.uid }); own > 0 {
+			folders[0], folders[own] = folders[own], folders[0]
+		}
+		for _, f := range folders {
 			for _, name := range slices.Backward(f.withPrefix(historyPrefix)) {
 				if !f.eachEnded(name, since, containing, yield) {
 					return
@@ -182,7 +187,7 @@ func (l *Ledger) bearing(id ID) iter.Seq[Job] {
 				if e.id != id || e.kind == kindNew {
 					continue
 				}
-				if job, found := e.read(); found && !job.State.Live() {
+				if job, found := e.follow(); found && !job.State.Live() {
 					lost = append(lost, job)
 				} else if found && !yield(job) {
 					return

@@ -210,6 +210,19 @@ func TestALineIsReadByItsFront(t *testing.T) {
 	}
 }
 
+func TestAJobThatStartsAfterTheListingIsFound(t *testing.T) {
+	dir := t.TempDir()
+	owner, reader := open(t, dir), open(t, dir)
+	job := publish(t, owner, Waiting).Job
+	listed := reader.entries(reader.everyone()[0])
+	job.State = Running
+	_, err := owner.Publish(job)
+	must(t, err)
+	if now, found := listed[0].follow(); !found || now.State != Running {
+		t.Errorf("found: %v, as %+v", found, now)
+	}
+}
+
 func TestTheLatestDrainCounts(t *testing.T) {
 	l := open(t, t.TempDir())
 	must(t, l.SetDrain(cards, "fan", false, ""))

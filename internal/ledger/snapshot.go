@@ -59,7 +59,7 @@ func (l *Ledger) Snapshot(depth Depth) Snapshot {
 				l.expire(e, now)
 				continue
 			}
-			job, found := e.read()
+			job, found := e.follow()
 			switch {
 			case !found:
 			case job.State == Running:
@@ -87,6 +87,7 @@ func (l *Ledger) Snapshot(depth Depth) Snapshot {
 	for _, jobs := range [][]Job{s.Running, s.Waiting, s.Lost} {
 		slices.SortFunc(jobs, func(a, b Job) int { return a.at.compare(b.at) })
 	}
+	s.Running = slices.CompactFunc(s.Running, func(a, b Job) bool { return a.at.name == b.at.name && a.UID == b.UID })
 	return s
 }
 
@@ -111,6 +112,16 @@ func (l *Ledger) entries(f *folder) []entry {
 
 func (e entry) compare(other entry) int {
 	return cmp.Or(e.time.Compare(other.time), cmp.Compare(e.id, other.id))
+}
+
+// follow is read, but finds a waiter that has started since the folder was listed.
+func (e entry) follow() (Job, bool) {
+	job, found := e.read()
+	if !found && e.kind == kindWaiting {
+		e.kind, e.name = kindRunning, recordName(kindRunning, e.time, e.id, e.line)
+		return e.read()
+	}
+	return job, found
 }
 
 // read takes a job's state from the kernel, and its identity from the record's place. What the file
