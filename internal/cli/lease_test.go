@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -168,6 +169,40 @@ func TestOutsiders(t *testing.T) {
 	waiter := b.Start("run", "--", "true").Says("GPU 0 is busy: 4.9 GiB is held outside dibs")
 	machineFile(t, b, os.Getpid(), 0)
 	waiter.Ends(0)
+}
+
+// twoGPUs is a machine of that vendor, with memory in use on its first GPU that no process accounts for.
+func twoGPUs(t *testing.T, b *testenv.Box, vendor string, gibibytes int) {
+	t.Helper()
+	const card = `{"vendor": %q, "model": "m", "pci": "0%d:00.0", "memory_bytes": 68719476736, "use": {"memory_used_bytes": %d}}`
+	text := fmt.Sprintf(`{"gpus": [`+card+","+card+"]}", vendor, 1, gibibytes<<30, vendor, 2, 0)
+	if err := atomicfile.Write(b.Dir+"/machine.json", []byte(text), 0o644); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestAWaiterNoticesThatAnOutsiderHasBlockedTheOneAhead(t *testing.T) {
+	b := newBox(t, "machine.json")
+	twoGPUs(t, b, "nvidia", 0)
+	b.Start("run", "--gpu-ids", "0", "--gpu-memory", "1G", "--", "cat").Says("runs on")
+	b.Start("run", "--gpus", "2", "--", "true").Says("waiting")
+	small := b.Start("run", "--gpu-ids", "1", "--", "true").Says("which it could delay")
+	twoGPUs(t, b, "nvidia", 9)
+	small.Says("runs on").Ends(0)
+}
+
+func TestANestedJobThatOutlivesItsParentKeepsItsGPU(t *testing.T) {
+	b := newBox(t, "h100x8")
+	parent := b.Start("run", "--gpu-ids", "3", "--", "cat").Says("runs on")
+	inside := *b // as a shell in tmux is: it has the variable, and is not the job's descendant
+	inside.Env = append(slices.Clone(b.Env), "DIBS_JOB_ID="+b.Status().Jobs[0].ID)
+	running := inside.Start("run", "--", "cat").Says("runs on GPU 3")
+	waiting := inside.Start("run", "--", "true").Says("waiting")
+	parent.Finish().Ends(0)
+	wantCode(t, b.Sh("dibs run --wait 0 --gpu-ids 3 -- true"), 75, "held by")
+	running.Finish().Ends(0)
+	waiting.Says("has ended, and with it the lease").Ends(125)
+	b.Idle()
 }
 
 func TestSurvivorsOfEveryDibsProcessAreOutsiders(t *testing.T) {

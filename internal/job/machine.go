@@ -69,8 +69,10 @@ func (m Machine) Occupy(running []ledger.Job) map[gpu.ID]occupancy.GPU {
 func (m Machine) Queue(snapshot ledger.Snapshot, occupied map[gpu.ID]occupancy.GPU, parent ledger.Job) (queue.State, error) {
 	elsewhere := func(job ledger.Job) bool { return job.Parent != parent.ID }
 	state := queue.State{
-		Now:     time.Now(),
-		Running: slices.DeleteFunc(slices.Clone(snapshot.Running), elsewhere),
+		Now: time.Now(),
+		Running: slices.DeleteFunc(slices.Clone(snapshot.Running), func(job ledger.Job) bool {
+			return elsewhere(job) && (parent.ID != "" || !orphaned(job, snapshot))
+		}),
 		Waiting: slices.DeleteFunc(slices.Clone(snapshot.Waiting), elsewhere),
 		Turns:   snapshot.Turns,
 	}
@@ -94,6 +96,12 @@ func (m Machine) Queue(snapshot ledger.Snapshot, occupied map[gpu.ID]occupancy.G
 		state.Running = append(state.Running, unnamed...)
 	}
 	return state, nil
+}
+
+// orphaned reports whether a nested job has outlived its parent, as one can that was started through
+// tmux or srun. It then holds its GPUs against everyone.
+func orphaned(job ledger.Job, snapshot ledger.Snapshot) bool {
+	return job.Parent.Valid() && !slices.ContainsFunc(snapshot.Running, func(other ledger.Job) bool { return other.ID == job.Parent })
 }
 
 func (m Machine) closed(g gpu.GPU, use occupancy.GPU, drains map[gpu.ID]ledger.Drain) string {

@@ -46,6 +46,7 @@ type Run struct {
 	// What the wait knows.
 	snapshot ledger.Snapshot
 	occupied map[gpu.ID]occupancy.GPU
+	asked    time.Time               // when the driver was last read
 	due      map[ledger.ID]time.Time // since when each waiter could have started
 	watched  map[watched]bool
 	moved    chan watched

@@ -28,15 +28,17 @@ type look struct {
 func (r *Run) try() (look, error) {
 	snapshot, fresh := r.snapshot, r.occupied == nil
 	if fresh {
-		r.occupied = r.Occupy(snapshot.Running)
+		r.occupied, r.asked = r.Occupy(snapshot.Running), time.Now()
 	} else {
 		snapshot = r.Ledger.Snapshot(ledger.Fronts)
 	}
+	if orphaned(r.job, snapshot) {
+		return look{}, fmt.Errorf("job %s has ended, and with it the lease that this one was to divide", r.job.Parent)
+	}
 	seen, err := r.decide(snapshot)
-	// Asking the driver is the costly part, so it is done only where its answer could matter.
-	if err == nil && !fresh && (seen.mine.Cause == queue.None || seen.polling && slices.ContainsFunc(seen.state.Rooms, r.lessThanWhole)) {
+	if err == nil && !fresh && r.driverMatters(seen) {
 		if err = r.Refresh(gpu.Occupancy); err == nil {
-			r.occupied = r.Occupy(snapshot.Running)
+			r.occupied, r.asked = r.Occupy(snapshot.Running), time.Now()
 			seen, err = r.decide(snapshot)
 		}
 	}
@@ -71,6 +73,13 @@ func (r *Run) try() (look, error) {
 	}
 	seen.granted = seen.mine.GPUs
 	return seen, nil
+}
+
+// driverMatters reports whether to read the GPUs again, which is the costly part of a look.
+func (r *Run) driverMatters(seen look) bool {
+	return seen.mine.Cause == queue.None || slices.ContainsFunc(seen.state.Rooms, r.lessThanWhole) ||
+		// An outsider may have come and blocked the job ahead, which then reserves nothing.
+		seen.mine.Cause == queue.Ahead && time.Since(r.asked) > askAgain
 }
 
 // overQuota checks again now that the job is on show, in case another of its user's began with it.

@@ -18,6 +18,8 @@ import (
 const (
 	lookAgain       = time.Second
 	lookAgainSeldom = 5 * time.Second
+	// askAgain is how often a waiter that stands back for another asks the driver for news.
+	askAgain = 2 * time.Second
 	// frontOfLine is how many of a line's waiters look again often.
 	frontOfLine = 8
 	// stallTime is how long a waiter may leave a grant untaken before others pass it. It may be
