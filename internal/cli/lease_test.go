@@ -191,6 +191,21 @@ func TestAWaiterNoticesThatAnOutsiderHasBlockedTheOneAhead(t *testing.T) {
 	small.Says("runs on").Ends(0)
 }
 
+func TestALeaseLastsUntilAMDsDriverHasFreedItsMemory(t *testing.T) {
+	b := newBox(t, "machine.json")
+	twoGPUs(t, b, "amd", 0)
+	job := b.Start("run", "--gpu-ids", "0", "--", "sh", "-c", "sleep 0.5; echo $$ >job; exec cat")
+	pid := b.PID("job")
+	big := b.Start("run", "--gpus", "2", "--", "true").Says("waiting")
+	twoGPUs(t, b, "amd", 60)
+	job.Finish()
+	testenv.Eventually(t, "the command has ended", func() bool { return !testenv.Alive(pid) })
+	wantCode(t, b.Sh("dibs run --wait 100ms -- true"), 75, "which it could delay")
+	twoGPUs(t, b, "amd", 0)
+	job.Ends(0)
+	big.Ends(0)
+}
+
 func TestANestedJobThatOutlivesItsParentKeepsItsGPU(t *testing.T) {
 	b := newBox(t, "h100x8")
 	parent := b.Start("run", "--gpu-ids", "3", "--", "cat").Says("runs on")

@@ -158,16 +158,19 @@ func (r *Run) Execute() (Result, error) {
 		return Result{}, r.fail(err)
 	}
 	r.announce()
-	if result.Outcome, err = r.launch(start); err != nil {
+	if result.Outcome, err = r.launch(start, gpus); err != nil {
 		removeAll(start.Remove)
 		return Result{}, r.fail(err)
 	}
 	return result, nil
 }
 
-func (r *Run) launch(start Start) (launch.Outcome, error) {
+func (r *Run) launch(start Start, gpus gpu.List) (launch.Outcome, error) {
 	handover := r.record.Handover()
-	brief := Brief{Record: handover, Simulated: r.Host.Simulated, Remove: start.Remove}
+	brief := Brief{
+		Record: handover, Simulated: r.Host.Simulated, Remove: start.Remove,
+		FreesLate: len(gpus.Of(gpu.AMD)) > 0 && r.job.Request.Memory == 0 && r.job.Parent == "" && r.job.Team == "", Busy: r.Site.OutsiderMemory,
+	}
 	launcher := launch.Launcher[Brief]{
 		Brief: brief, Descriptors: handover.Descriptors, Signals: r.signals, Say: r.Say,
 		Release: tenant{brief, r.record}.Release,

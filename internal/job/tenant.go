@@ -22,11 +22,23 @@ const (
 	backstopSlack  = 64 * units.MiB // beside a twentieth of the budget
 )
 
+// amdgpu frees a process's memory after the process has gone. Handed on before that, the GPU would look
+// busy with an outsider, and the first in the queue would lose its place to jobs that need other GPUs.
+const (
+	freeingLimit  = 5 * time.Second
+	freeingPeriod = 20 * time.Millisecond
+	// freeingAfter spares jobs too short to have filled a GPU the cost of a look.
+	freeingAfter = 500 * time.Millisecond
+)
+
 // Brief is what the launcher tells the keeper about the lease.
 type Brief struct {
 	Record    ledger.Handover
 	Simulated string
 	Remove    []string
+	// FreesLate is set for whole GPUs whose driver frees memory late. Busy is how much makes one busy.
+	FreesLate bool
+	Busy      units.Bytes
 }
 
 // Keep is the main function of a job's keeper.
@@ -44,10 +56,27 @@ func (t tenant) Release(outcome launch.Outcome) {
 	state := map[launch.Cause]ledger.State{
 		launch.Exited: ledger.Finished, launch.TimeUp: ledger.TimedOut, launch.Cancelled: ledger.Cancelled, launch.Evicted: ledger.OverBudget,
 	}[outcome.Cause]
+	t.awaitFreeing()
 	err := t.record.Finish(state, outcome.Code)
 	removeAll(t.brief.Remove)
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "dibs: the job is missing from the history: %v\n", err)
+	}
+}
+
+// awaitFreeing gives the driver time to take back what the job's processes held.
+func (t tenant) awaitFreeing() {
+	job := t.brief.Record.Job
+	if !t.brief.FreesLate || time.Since(job.Started) < freeingAfter {
+		return
+	}
+	for start := time.Now(); time.Since(start) < freeingLimit; time.Sleep(freeingPeriod) {
+		host, err := discover.Host(t.brief.Simulated, gpu.Occupancy)
+		if err != nil || !slices.ContainsFunc(host.GPUs, func(g gpu.GPU) bool {
+			return slices.Contains(job.GPUIDs(), g.ID) && occupancy.Ownerless(host, g) > t.brief.Busy
+		}) {
+			return
+		}
 	}
 }
 

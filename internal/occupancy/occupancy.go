@@ -76,6 +76,17 @@ func Of(host *gpu.Host, g gpu.GPU, running []ledger.Job) GPU {
 // OutsidersHold sums the memory of the known outsiders.
 func (g GPU) OutsidersHold() units.Bytes { return gpu.Use{Processes: g.Outsiders}.MemoryUsed() }
 
+// Ownerless is the memory in use on a GPU that no process in sight accounts for.
+func Ownerless(host *gpu.Host, g gpu.GPU) units.Bytes {
+	left := g.Use.MemoryUsed()
+	for _, process := range g.Use.Processes {
+		if len(Lineage(host, process.PID)) > 0 {
+			left -= min(process.Memory, left)
+		}
+	}
+	return left
+}
+
 // Lineage lists the process that a driver's PID stands for and its ancestors, or nothing if that
 // cannot be told. In a PID namespace the number may be the host's and fit some other process here,
 // so that process must have the driver open.
