@@ -117,8 +117,8 @@ func TestNobodysFilesSpeakForAnother(t *testing.T) {
 	if jobs := careless.Status().Jobs; len(jobs) != 1 || jobs[0].User != "daemon" || !strings.Contains(careless.Must("dibs status"), `\x1b[2J`) {
 		t.Errorf("got %+v", jobs)
 	}
-	wantCode(t, careless.Sh("dibs cancel "+id), 1, "only daemon and root may cancel it")
-	wantCode(t, careless.Sh("dibs logs "+id), 2, "only daemon and root may read its log")
+	wantCode(t, careless.Sh("dibs cancel "+id), 1, "is daemon's: only its owner and root may cancel it")
+	wantCode(t, careless.Sh("dibs logs "+id), 2, "is daemon's: only its owner and root may read its log")
 	wantCode(t, careless.Sh("cat state/*/logs/"+id), 1, "")
 	wantCode(t, careless.Sh("dibs drain 1 --reason mine"), 1, "only root and the site's admin_group")
 	testenv.Eventually(t, "root reads the log", func() bool { return strings.Contains(b.Must("dibs logs "+id), "secret") })

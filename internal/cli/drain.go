@@ -17,12 +17,12 @@ import (
 
 func init() { register(drainCommand, undrainCommand) }
 
-const drainHelp = `A GPU is an index, a UUID or a PCI address. Root, the state folder's owner and the
-site's admin_group may do this.`
+const drainHelp = `A GPU is an index, a range such as 0-3, a UUID or a PCI address. Root, the state
+folder's owner and the site's admin_group may do this.`
 
 func drainCommand(a *app) *cobra.Command {
 	command := &cobra.Command{
-		Use: "drain GPU... --reason TEXT", Short: "Keep new jobs off a GPU", GroupID: groupMachine, Args: cobra.MinimumNArgs(1),
+		Use: "drain GPU... --reason TEXT", Short: "Keep new jobs off a GPU", GroupID: groupMachine, Args: needs("the GPUs to drain"),
 		Long: "Keep new jobs off a GPU. Running jobs finish, and the drain follows the card\nacross reboots.\n\n" + drainHelp,
 	}
 	reason := command.Flags().String("reason", "", "the `TEXT` that status and waiting jobs show")
@@ -37,7 +37,7 @@ func drainCommand(a *app) *cobra.Command {
 		left := slices.DeleteFunc(machine.Ledger.Snapshot(ledger.Fronts).Running, func(running ledger.Job) bool {
 			return !slices.ContainsFunc(running.GPUIDs(), gpus.Has)
 		})
-		line := "GPU " + gpus.Ranges() + " is drained"
+		line := gpus.Are("is drained")
 		if len(left) > 0 {
 			line += "; still running there: " + job.NameJobs(left)
 		}
@@ -49,12 +49,12 @@ func drainCommand(a *app) *cobra.Command {
 
 func undrainCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use: "undrain GPU...", Short: "Let jobs onto a drained GPU again", GroupID: groupMachine, Args: cobra.MinimumNArgs(1),
+		Use: "undrain GPU...", Short: "Let jobs onto a drained GPU again", GroupID: groupMachine, Args: needs("the GPUs to undrain"),
 		Long: "Let jobs onto a drained GPU again.\n\n" + drainHelp,
 		RunE: func(_ *cobra.Command, args []string) error {
 			machine, gpus, err := a.setDrain(args, "", true)
 			if err == nil {
-				a.sayOf(machine, "GPU %s takes jobs again", gpus.Ranges())
+				a.sayOf(machine, "%s", gpus.Are("takes jobs again"))
 			}
 			return err
 		},
@@ -73,7 +73,7 @@ func (a *app) setDrain(names []string, reason string, lifted bool) (job.Machine,
 		return machine, nil, discover.NoGPU(machine.Host)
 	}
 	var gpus gpu.List
-	for name := range strings.SplitSeq(strings.Join(names, ","), ",") {
+	for _, name := range gpu.SplitNames(strings.Join(names, ",")) {
 		found, err := machine.Host.Find(name)
 		if err != nil {
 			return machine, nil, err

@@ -13,6 +13,16 @@ import (
 
 func init() { register(logsCommand, waitCommand, cancelCommand) }
 
+// needs refuses a command line with no arguments, and says what they would be.
+func needs(what string) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return fmt.Errorf("give %s, as `dibs status` shows: %s %s", what, command.Parent().CommandPath(), command.Use)
+		}
+		return nil
+	}
+}
+
 // findJobs opens the ledger and looks every ID up, before anything is done to one.
 func (a *app) findJobs(ids []string) (job.Machine, []ledger.Job, error) {
 	machine, err := job.Open(a.sim)
@@ -44,7 +54,7 @@ const lostLine = "job %s was lost: the machine restarted, or all its dibs proces
 func logsCommand(a *app) *cobra.Command {
 	command := &cobra.Command{
 		Use: "logs [-f] ID", Short: "Print the output of a detached job", GroupID: groupJobs,
-		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeJobs,
+		Args: cobra.MatchAll(needs("a job's id"), cobra.MaximumNArgs(1)), ValidArgsFunction: a.completeJobs,
 	}
 	follow := command.Flags().BoolP("follow", "f", false, "go on until the job has ended")
 	command.RunE = func(_ *cobra.Command, args []string) error {
@@ -103,7 +113,7 @@ func cancelCommand(a *app) *cobra.Command {
 		Use: "cancel ID...", Short: "End jobs, waiting or running", GroupID: groupJobs,
 		Long: `End jobs of your own, or anyone's as root. Every process of a running job gets
 SIGTERM, and SIGKILL 10 s later. It returns when they are all gone.`,
-		Args: cobra.MinimumNArgs(1), ValidArgsFunction: a.completeJobs,
+		Args: needs("the ids of jobs"), ValidArgsFunction: a.completeJobs,
 		RunE: func(_ *cobra.Command, args []string) error {
 			machine, jobs, err := a.findJobs(args)
 			if err != nil {

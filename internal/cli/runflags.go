@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -35,8 +34,8 @@ func addRunFlags(command *cobra.Command) *runFlags {
 		f.GPUs, err = job.ParseWant(text)
 		return err
 	})
-	flags.Func("gpu-ids", "exactly these GPUs in this order: a `LIST` of indices, UUIDs or PCI addresses", func(text string) error {
-		f.GPUIDs = append(f.GPUIDs, strings.Split(text, ",")...)
+	flags.Func("gpu-ids", "exactly these GPUs in this order: a `LIST` of indices, ranges, UUIDs or PCI addresses", func(text string) error {
+		f.GPUIDs = append(f.GPUIDs, gpu.SplitNames(text)...)
 		return nil
 	})
 	flags.Func("gpu-memory", "share each GPU, and cap the job at `SIZE` on it, such as 20G", func(text string) (err error) {

@@ -3,7 +3,9 @@
 package gpu
 
 import (
+	"cmp"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/gpudibs/gpudibs/internal/units"
@@ -216,6 +218,36 @@ func Ranges(indices []int) string {
 		indices = indices[run:]
 	}
 	return strings.Join(parts, ",")
+}
+
+// SplitNames reads a list of GPUs with commas. It spells out a run of indices, as Ranges writes one.
+func SplitNames(list string) []string {
+	const longestRun = 1024
+	var names []string
+	for name := range strings.SplitSeq(list, ",") {
+		from, to, _ := strings.Cut(strings.TrimSpace(name), "-")
+		first, errFirst := strconv.ParseUint(from, 10, 16)
+		last, errLast := strconv.ParseUint(to, 10, 16)
+		if errFirst != nil || errLast != nil || first > last || last-first >= longestRun {
+			names = append(names, name)
+			continue
+		}
+		for index := first; index <= last; index++ {
+			names = append(names, strconv.FormatUint(index, 10))
+		}
+	}
+	return names
+}
+
+// Are starts a sentence about the GPUs: "GPU 3 is busy", "GPUs 0-2 are busy". The predicate is given
+// for one, and starts with its verb.
+func (l List) Are(predicate string) string {
+	if len(l) == 1 {
+		return "GPU " + l.Ranges() + " " + predicate
+	}
+	verb, rest, _ := strings.Cut(predicate, " ")
+	plural := cmp.Or(map[string]string{"is": "are", "has": "have"}[verb], strings.TrimSuffix(verb, "s"))
+	return "GPUs " + l.Ranges() + " " + plural + " " + rest
 }
 
 // JoinIndices writes numbers with commas, as masks spell them.

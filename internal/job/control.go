@@ -64,8 +64,7 @@ func (m Machine) Mine() []ledger.Job {
 
 func mayTouch(job ledger.Job, what string) error {
 	if uid := os.Geteuid(); uid != 0 && uid != job.UID {
-		owner := proc.UserName(job.UID)
-		return fmt.Errorf("job %s is %s's: only %s and root may %s", job.ID, owner, owner, what)
+		return fmt.Errorf("job %s is %s's: only its owner and root may %s", job.ID, proc.UserName(job.UID), what)
 	}
 	return nil
 }

@@ -85,7 +85,7 @@ func closedRooms(request place.Request, rooms []queue.Room) []string {
 		}
 	}
 	for i, why := range reasons {
-		reasons[i] = "GPU " + by[why].Ranges() + " is " + why
+		reasons[i] = by[why].Are("is " + why)
 	}
 	return reasons
 }

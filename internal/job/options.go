@@ -3,10 +3,16 @@
 package job
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gpudibs/gpudibs/internal/config"
 	"github.com/gpudibs/gpudibs/internal/gpu"
@@ -76,6 +82,29 @@ type Options struct {
 // Injection is the part of the options that needs our libraries inside the job.
 func (o Options) Injection() inject.Options {
 	return inject.Options{Budget: o.Memory, Defrag: o.Defrag, ShareContexts: o.ShareContexts, Trace: o.Trace}
+}
+
+// checkTrace refuses now what would otherwise fail only after the wait. It makes no file.
+func checkTrace(path string) error {
+	if path == "" {
+		return nil
+	}
+	if _, err := inject.Prepare(inject.Options{Trace: path}, inject.Job{DryRun: true}); err != nil {
+		return err
+	}
+	info, err := os.Stat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		err = unix.Access(filepath.Dir(path), unix.W_OK)
+	case err == nil && info.IsDir():
+		err = unix.EISDIR
+	default:
+		err = unix.Access(path, unix.W_OK)
+	}
+	if err != nil {
+		return fmt.Errorf("--trace cannot write %s: %w", path, err)
+	}
+	return nil
 }
 
 // Grant is a lease, as a front door sees it.

@@ -57,7 +57,7 @@ func (r resolver) never(g gpu.GPU) string {
 	case Excluded(r.host, r.site).Has(g.ID):
 		return "is excluded by the site settings"
 	case r.Memory > 0 && capacity == 0:
-		return "does not report its memory, so it cannot be shared"
+		return "has no known memory size to share"
 	case r.Memory > capacity && capacity < g.Memory/units.MiB*units.MiB:
 		return fmt.Sprintf("has only %s in %s", capacity, r.bounds.by)
 	case r.Memory > capacity:
@@ -182,14 +182,18 @@ func (r resolver) tooFew(asked string, usable int) error {
 	if len(reasons) == 0 {
 		return fmt.Errorf("asked for %s, and this machine has %d", asked, usable)
 	}
+	some := "none"
+	if usable > 0 {
+		some = fmt.Sprint("only ", usable)
+	}
 	const shown = 3
 	for i, why := range reasons {
-		reasons[i] = "GPU " + by[why].Ranges() + " " + why
+		reasons[i] = by[why].Are(why)
 	}
 	if len(reasons) > shown {
 		reasons = append(reasons[:shown], "`dibs gpus` shows the rest")
 	}
-	return fmt.Errorf("asked for %s, and %d can be had: %s", asked, usable, strings.Join(reasons, "; "))
+	return fmt.Errorf("asked for %s, and %s can be had: %s", asked, some, strings.Join(reasons, "; "))
 }
 
 // limit applies the site's default and longest time. A nested job ends with its parent anyway.

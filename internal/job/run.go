@@ -57,6 +57,9 @@ func New(setting Setting, options Options, door Door) (*Run, error) {
 	if len(options.Note) > MaxNote {
 		return nil, fmt.Errorf("--note has %d bytes, past the limit of %d", len(options.Note), MaxNote)
 	}
+	if err := checkTrace(options.Trace); err != nil {
+		return nil, err
+	}
 	options.Memory = (options.Memory + units.MiB - 1) / units.MiB * units.MiB
 	machine, err := Open(setting.Simulated)
 	if err != nil {

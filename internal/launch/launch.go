@@ -104,6 +104,9 @@ func Find(program string) (string, error) {
 		}
 	}
 	failure := &StartError{program, errors.New("command not found"), CodeNotFound}
+	if strings.ContainsAny(program, " =") {
+		failure.Err = errors.New("command not found; no shell reads the command, so for a shell line put `sh -c` before it, or `env` before NAME=VALUE")
+	}
 	for _, path := range candidates {
 		info, err := os.Stat(path)
 		switch {

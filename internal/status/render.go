@@ -20,6 +20,8 @@ const (
 	barWidth = 8
 	// maxUser keeps one long name from pushing every command off the screen.
 	maxUser = 12
+	// reasonMark starts the row that says why the job above it waits.
+	reasonMark = "  └ "
 )
 
 // section is a table, whose first line is its heading.
@@ -79,7 +81,8 @@ func shorten(sections []section, rows int) {
 	}
 	for i, s := range sections {
 		if shown[i] < len(s) {
-			sections[i] = append(s[:shown[i]-1], fmt.Sprintf("… and %d more", len(s)-shown[i]+1))
+			rest := slices.DeleteFunc(slices.Clone(s[shown[i]-1:]), func(line string) bool { return strings.Contains(line, reasonMark) })
+			sections[i] = append(s[:shown[i]-1], fmt.Sprintf("… and %d more", len(rest)))
 		}
 	}
 }
@@ -229,7 +232,7 @@ func (r *Report) waitingTable(jobs []Job) *term.Table {
 	for _, job := range jobs {
 		table.Add(string(job.ID), job.user(), job.Wants, r.since(job.Submitted), job.what())
 		if cause, _, _ := strings.Cut(job.Reason, "; behind "); cause != last {
-			table.AddCells(term.Cell{Text: "  └ " + job.Reason, Style: term.Dim})
+			table.AddCells(term.Cell{Text: reasonMark + job.Reason, Style: term.Dim})
 			last = cause
 		}
 	}

@@ -41,6 +41,16 @@ func TestACrowdedMachineFitsOneScreen(t *testing.T) {
 	}
 }
 
+func TestWhatIsLeftOutIsCountedInJobs(t *testing.T) {
+	r := &Report{}
+	for i := range 10 {
+		r.Jobs = append(r.Jobs, Job{State: ledger.Waiting, Reason: fmt.Sprint("reason ", i)})
+	}
+	if lines := r.Lines(term.Screen{Columns: 80}, 7); lines[len(lines)-1] != "… and 8 more" {
+		t.Errorf("got\n%s", strings.Join(lines, "\n"))
+	}
+}
+
 func TestAWatchFindsLeasesThatDoNoWork(t *testing.T) {
 	var watcher Watcher
 	start := crowded().Time

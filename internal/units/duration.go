@@ -19,6 +19,9 @@ func ParseDuration(text string) (time.Duration, error) {
 	if rest == "0" {
 		return 0, nil
 	}
+	if strings.Contains(rest, ":") { // Slurm reads 1:30 as minutes and seconds, and people as hours and minutes
+		return 0, fmt.Errorf("duration %q needs units in place of colons, such as 1h30m or 2d12h", text)
+	}
 	var total float64
 	for first := true; first || rest != ""; first = false {
 		number, after := cutNumber(rest)

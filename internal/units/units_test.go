@@ -35,7 +35,7 @@ func TestParseDuration(t *testing.T) {
 		}
 	}
 	for text, want := range map[string]string{
-		"10": "needs a unit", "1h30": "needs a unit after 30", "1:30:00": "needs a unit", "": "not a duration", "-5s": "not a duration",
+		"10": "needs a unit", "1h30": "needs a unit after 30", "1:30:00": "in place of colons", "": "not a duration", "-5s": "not a duration",
 		"5y": "unknown unit", "99999999999w": "past the limit",
 	} {
 		if _, err := ParseDuration(text); err == nil || !strings.Contains(err.Error(), want) {
