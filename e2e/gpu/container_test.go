@@ -139,6 +139,6 @@ func TestCDISpecIsEnoughForCUDA(t *testing.T) {
 func logDriverFiles(t *testing.T) {
 	t.Helper()
 	listing := testenv.Run(t, exec.Command("sh", "-c", `head -1 /proc/driver/nvidia/version; ldconfig -p | grep libcuda.so
-		ls -ln /dev/nvidia* $(command -v nvidia-smi); ls -l /usr/local/nvidia/ /usr/local/nvidia/lib*/ | cut -c 40-`))
+		ls -ln /dev/nvidia* $(command -v nvidia-smi); readelf -ld $(command -v nvidia-smi) | grep -E 'interpreter|PATH|NEEDED'`))
 	t.Logf("this machine's driver:\n%s%s", listing.Stdout, listing.Stderr)
 }

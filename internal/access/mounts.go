@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"debug/elf"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -102,18 +103,60 @@ func (h HostFiles) nvidia(version string) ([]Mount, error) {
 	for _, name := range slices.Sorted(maps.Keys(libraries)) {
 		mounts = append(mounts, Mount{libraries[name], multiarch + "/" + name}, Mount{libraries[name], "/usr/lib64/" + name})
 	}
-	for _, dir := range binDirs {
-		if path, found := h.resolve(dir + "/nvidia-smi"); found {
-			mounts = append(mounts, Mount{path, "/usr/bin/nvidia-smi"})
-			break
-		}
-	}
+	mounts = append(mounts, h.nvidiaSMI(binDirs)...)
 	// Older kernels look for a card's firmware in the root of whichever process first opens it.
 	firmware := "/lib/firmware/nvidia/" + version
 	if path, found := h.resolve(firmware); found {
 		mounts = append(mounts, Mount{path, firmware})
 	}
 	return mounts, nil
+}
+
+// nvidiaSMI passes over a wrapper script, which would not find its program in a container. A program
+// built for a loader of its own, as on NixOS, comes with that loader's folder and its run path.
+func (h HostFiles) nvidiaSMI(binDirs []string) []Mount {
+	for _, dir := range binDirs {
+		path, _ := h.resolve(dir + "/nvidia-smi")
+		program, err := elf.Open(filepath.Join(h.Root, path))
+		if err != nil {
+			continue
+		}
+		needed := privateDirs(program)
+		program.Close()
+		mounts := []Mount{{path, "/usr/bin/nvidia-smi"}}
+		for _, dir := range needed {
+			if source, found := h.resolve(dir); found {
+				mounts = append(mounts, Mount{source, dir})
+			}
+		}
+		return mounts
+	}
+	return nil
+}
+
+// privateDirs lists the folders, none of them an image's own, from which a program with an unusual
+// loader takes that loader and its libraries.
+func privateDirs(program *elf.File) []string {
+	usual := func(dir string) bool {
+		return strings.Count(dir, "/") < 3 || !filepath.IsAbs(dir) || strings.HasPrefix(dir, "/lib") || strings.HasPrefix(dir, "/usr/lib") || strings.HasPrefix(dir, "/usr/local/lib")
+	}
+	var dirs []string
+	for _, segment := range program.Progs {
+		if segment.Type == elf.PT_INTERP {
+			loader, _ := io.ReadAll(segment.Open()) // unread, it counts as the usual one
+			dirs = append(dirs, filepath.Dir(string(loader)))
+		}
+	}
+	if len(dirs) == 0 || usual(dirs[0]) {
+		return nil
+	}
+	for _, tag := range []elf.DynTag{elf.DT_RPATH, elf.DT_RUNPATH} {
+		paths, _ := program.DynString(tag)
+		for dir := range strings.SplitSeq(strings.Join(paths, ":"), ":") {
+			dirs = appendNew(dirs, filepath.Clean(dir))
+		}
+	}
+	return slices.DeleteFunc(dirs, usual)
 }
 
 // libraries maps SONAMEs to the files of one driver version. Going by the version leaves out the

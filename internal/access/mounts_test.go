@@ -36,7 +36,7 @@ func TestMountsTakeTheLoadedDriversFiles(t *testing.T) {
 		lib opt/driver/lib64/libnvidia-ml.so.580.65.06 libnvidia-ml.so.1
 		lib opt/driver/lib64/libnvidia-gpucomp.so.580.65.06 libnvidia-gpucomp.so.580.65.06
 		mkdir -p opt/driver/bin usr/local lib/firmware/nvidia/580.65.06
-		touch opt/driver/bin/nvidia-smi
+		cp /bin/true opt/driver/bin/nvidia-smi
 		ln -s /opt/driver usr/local/nvidia`)
 	mounts, err := Mounts(driverHost("580.65.06"), gpu.NVIDIA, files)
 	if err != nil {
@@ -55,6 +55,27 @@ func TestMountsTakeTheLoadedDriversFiles(t *testing.T) {
 	mounts = slices.DeleteFunc(mounts, func(m Mount) bool { return strings.Contains(m.Target, "-linux-gnu/") })
 	if diff := cmp.Diff(want, mounts); diff != "" || all != len(want)+4 {
 		t.Errorf("%d mounts in all\n%s", all, diff)
+	}
+}
+
+func TestMountsBringNvidiaSMIsOwnLoader(t *testing.T) {
+	files := hostWith(t, `
+		lib usr/local/nvidia/lib64/libcuda.so.580.65.06 libcuda.so.1
+		mkdir -p usr/bin usr/local/nvidia/bin nix/store/glibc/lib
+		echo '#!/bin/sh' >usr/bin/nvidia-smi
+		echo 'int main() {}' | gcc -xc - -o usr/local/nvidia/bin/nvidia-smi \
+			-Wl,--dynamic-linker=/nix/store/glibc/lib/ld.so,-rpath,/usr/bin:/usr/local/nvidia/lib64:/not/there/now`)
+	mounts, err := Mounts(driverHost("580.65.06"), gpu.NVIDIA, files)
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := []Mount{
+		{"/usr/local/nvidia/bin/nvidia-smi", "/usr/bin/nvidia-smi"},
+		{"/nix/store/glibc/lib", "/nix/store/glibc/lib"},
+		{"/usr/local/nvidia/lib64", "/usr/local/nvidia/lib64"},
+	}
+	if diff := cmp.Diff(want, mounts[4:]); diff != "" {
+		t.Error(diff)
 	}
 }
 
