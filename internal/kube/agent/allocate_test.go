@@ -122,6 +122,7 @@ func TestAllocateNVIDIA(t *testing.T) {
 	m.write("proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  "+version)
 	m.write("proc/driver/nvidia/gpus/0000:18:00.0/information", "Model: NVIDIA H100 80GB HBM3\nGPU UUID: "+uuid+"\nDevice Minor: 3\n")
 	m.write("host/usr/bin/nvidia-smi", "")
+	testenv.Must(t, exec.Command("cp", "/bin/true", m.path("host/usr/bin/nvidia-smi")))
 	m.device("dev/nvidiactl")
 	m.device("dev/nvidia3")
 	if _, err := os.Stat("/dev/nvidiactl"); err == nil {
