@@ -64,7 +64,7 @@ func TestTaskProlog(t *testing.T) {
 	withAndWithoutCgroups(t, cluster{machine: "mi210", gres: defaultFlags, hooks: []string{"TaskProlog"}}, func(t *testing.T) {
 		const probe = "hip-probe devices"
 		expectCure(t, probe)
-		expect(t, "srun "+probe, noDevice)
+		expect(t, "CUDA_VISIBLE_DEVICES=7 srun "+probe, noDevice)
 		expect(t, "HIP_VISIBLE_DEVICES=7 srun --gpus=1 "+probe, gpusAt(1))
 		expect(t, "srun -l -n2 --gpus-per-task=2 "+probe+" | sort", "0: "+gpusAt(1, 2)+"\n1: "+gpusAt(3, 4))
 		expectOfBatch(t, "sbatch -o out --gpus=2 --wrap 'srun --gpus=1 "+probe+"; srun --gres=none "+probe+"'", gpusAt(1)+"\n"+noDevice)

@@ -27,7 +27,7 @@ func TestRunRepairsTheMasks(t *testing.T) {
 
 		for _, outside := range []string{
 			"srun dibs run",
-			"salloc --gpus=1 dibs run",
+			"CUDA_VISIBLE_DEVICES=7 salloc --gpus=1 dibs run",
 			"srun --gpus=2 dibs run --gpus 3",
 			"srun --gpus=2 dibs run --gpu-ids " + mi210[0],
 			"srun --gpus=2 dibs run --gpu-ids " + mi210[7],

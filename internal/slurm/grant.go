@@ -13,6 +13,7 @@ import (
 
 	"github.com/gpudibs/gpudibs/internal/gpu"
 	"github.com/gpudibs/gpudibs/internal/slurm/conf"
+	"github.com/gpudibs/gpudibs/internal/visibility"
 )
 
 // Grant is what Slurm gave one task on this node. The zero value is a process outside Slurm.
@@ -30,8 +31,8 @@ type Grant struct {
 // InAllocation reports whether Slurm decides which GPUs this process may use.
 func (g Grant) InAllocation() bool { return g.Job != "" }
 
-// GrantOf works out which GPUs Slurm granted a task. It is pure, and does not obey the masks, which may
-// be stacked, stale or absent. With an error, Job and Step are still set.
+// GrantOf works out which GPUs Slurm granted a task. It is pure, and goes by Slurm's own list: the masks
+// may be stacked, stale or absent. With an error, Job and Step are still set.
 func GrantOf(task Task, host *gpu.Host) (Grant, error) {
 	grant := Grant{Job: task.job(), Step: task.step()}
 	if !grant.InAllocation() {
@@ -44,7 +45,8 @@ func GrantOf(task Task, host *gpu.Host) (Grant, error) {
 	if positions == nil && task.Config.CountOnly {
 		return grant, errors.New("gres.conf has Flags=CountOnly, so Slurm does not say which GPUs a job may use")
 	} else if positions == nil {
-		return grant, nil
+		grant.GPUs, err = task.masked(host)
+		return grant, err
 	}
 
 	if instances := task.migInstances(host, len(positions)); instances != nil {
@@ -61,6 +63,21 @@ func GrantOf(task Task, host *gpu.Host) (Grant, error) {
 			grant.Job, gpu.JoinIndices(positions), len(host.GPUs.Where(opens)))
 	}
 	return grant, nil
+}
+
+// masked gives the grant of a task that has no list of GPUs. In the environment as Slurm made it, that
+// means none, and any mask is the submitter's. Where only some variables were passed on, as to a
+// container or by a wrapper, the masks are all that is left of the grant.
+func (t Task) masked(host *gpu.Host) (gpu.List, error) {
+	selection := visibility.Inherited(host, visibility.MasksIn(t.Environ))
+	switch mask := t.maskText(); {
+	case t.intact() || selection.Masks == "":
+		return nil, nil
+	case len(selection.GPUs) == 0 && mask != "" && mask != "-1" && mask != "NoDevFiles":
+		return nil, fmt.Errorf("job %s has neither SLURM_STEP_GPUS nor SLURM_JOB_GPUS here, and %s selects no GPU: %s",
+			t.job(), selection.Masks, strings.Join(selection.Flaws, "; "))
+	}
+	return selection.GPUs, nil
 }
 
 // opens reports whether Slurm and the kernel let a task at a GPU. A file mode that forbids it is a

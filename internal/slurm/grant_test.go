@@ -54,8 +54,16 @@ func TestGrantOf(t *testing.T) {
 		{name: "stacked masks", env: step + "SLURM_STEP_GPUS=1 ROCR_VISIBLE_DEVICES=1 CUDA_VISIBLE_DEVICES=1", want: "129"},
 		{name: "no masks", env: step + "SLURM_STEP_GPUS=2,3", gres: all, want: "130 131"},
 		{name: "the submitter's masks", env: step + "SLURM_STEP_GPUS=2 SLURM_GPUS_ON_NODE=1 ROCR_VISIBLE_DEVICES=7", want: "130"},
-		{name: "no GPU", env: step + "CUDA_VISIBLE_DEVICES=7"},
-		{name: "salloc's shell", env: "SLURM_JOB_ID=7 SLURM_GPUS=2"},
+		{name: "no GPU", env: step + "SLURM_JOB_NODELIST=n CUDA_VISIBLE_DEVICES=7"},
+		{name: "no GPU, by the stepd", env: step + "CUDA_VISIBLE_DEVICES=7", stepd: "7.0"},
+		{name: "salloc's shell", env: "SLURM_JOB_ID=7 SLURM_GPUS=2 SLURM_NODELIST=n CUDA_VISIBLE_DEVICES=7"},
+		{name: "only the id", env: "SLURM_JOB_ID=7"},
+		{name: "only stacked masks", env: "SLURM_JOB_ID=7 ROCR_VISIBLE_DEVICES=1,2 CUDA_VISIBLE_DEVICES=1,2 GPU_DEVICE_ORDINAL=1,2", want: "129 130"},
+		{name: "only CUDA's mask", env: step + "SLURMD_NODENAME=n CUDA_VISIBLE_DEVICES=3", want: "131"},
+		{name: "only masks, under a cgroup", env: "SLURM_JOB_ID=7 ROCR_VISIBLE_DEVICES=0 CUDA_VISIBLE_DEVICES=0", only: "133", others: gpu.Refused, want: "133"},
+		{name: "only the job's list and masks", env: step + "SLURM_JOB_GPUS=4 ROCR_VISIBLE_DEVICES=4 CUDA_VISIBLE_DEVICES=4", want: "132"},
+		{name: "only NoDevFiles", env: "SLURM_JOB_ID=7 CUDA_VISIBLE_DEVICES=NoDevFiles"},
+		{name: "only a mask past the end", env: "SLURM_JOB_ID=7 ROCR_VISIBLE_DEVICES=9", wantErr: "out of range"},
 		{name: "batch script", env: "SLURM_JOB_ID=7 SLURM_JOB_GPUS=4,5", want: "132 133"},
 		{name: "step of a batch script", env: step + "SLURM_JOB_GPUS=4,5 SLURM_STEP_GPUS=5 ROCR_VISIBLE_DEVICES=5", want: "133"},
 		{name: "step with --gres=none", env: step + "SLURM_JOB_GPUS=4,5"},
@@ -167,7 +175,7 @@ func FuzzGrantOf(f *testing.F) {
 				host.GPUs[i].Reach = gpu.Refused
 			}
 		}
-		grant, _ := GrantOf(Task{Environ: []string{"SLURM_JOB_ID=1", "SLURM_STEP_GPUS=" + ofStep, "ROCR_VISIBLE_DEVICES=" + mask, "SLURM_GPUS_ON_NODE=" + held}}, host)
+		grant, _ := GrantOf(Task{Environ: []string{"SLURM_JOB_ID=1", "SLURM_NODELIST=n", "SLURM_STEP_GPUS=" + ofStep, "ROCR_VISIBLE_DEVICES=" + mask, "SLURM_GPUS_ON_NODE=" + held}}, host)
 		if len(grant.GPUs.Where(opens)) != len(grant.GPUs) || len(grant.GPUs) > strings.Count(ofStep, ",")+1 {
 			t.Errorf("granted %s", grant.GPUs)
 		}

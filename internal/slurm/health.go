@@ -37,6 +37,13 @@ func HealthOf(task Task, host *gpu.Host) (Health, error) {
 		return Health{}, err
 	}
 	health := Health{Notes: slices.Clone(host.Problems)}
+	if positions == nil {
+		masked, err := task.masked(host)
+		for _, g := range masked {
+			health.examine(g, task.Config.Shared)
+		}
+		return health, err
+	}
 	list, exact := task.deviceList(host)
 	instances := task.migInstances(host, len(positions))
 	for i, position := range positions {

@@ -63,6 +63,13 @@ func (t Task) job() string { return cmp.Or(t.get("SLURM_JOB_ID"), t.get("SLURM_J
 // NodeName is the name by which Slurm knows this node.
 func (t Task) NodeName() string { return t.get("SLURMD_NODENAME") }
 
+// intact reports whether the process has all the variables that Slurm set. Every task, batch script
+// and shell of salloc gets the list of nodes.
+func (t Task) intact() bool {
+	job, _, _ := strings.Cut(t.Stepd, ".")
+	return job == t.job() || t.get("SLURM_JOB_NODELIST") != "" || t.get("SLURM_NODELIST") != ""
+}
+
 // inStep tells a task of srun from a batch script, a prolog or an interactive step, whose GPUs are the job's.
 func (t Task) inStep() bool {
 	if job, step, _ := strings.Cut(t.Stepd, "."); job == t.job() && step != "extern" {
