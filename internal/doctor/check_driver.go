@@ -17,11 +17,15 @@ func checkResponse(e *exam) (v verdict) {
 	// Without persistence mode, NVIDIA's healthy driver takes seconds to set its cards up.
 	const patient = 20 * time.Second
 	const kernelLog = "sudo dmesg | grep -E 'Xid|amdgpu|blocked for more'"
+	const waitLonger = "dibs doctor --timeout 30s"
+	hasty := e.Waited > 0 && e.Waited < patient
 	switch {
 	case e.Stalled == "":
-	case e.Waited > 0 && e.Waited < patient:
-		v.add(finding.Warning, e.Stalled+" It hangs, or is slow to start, as NVIDIA's driver is without persistence mode.",
-			lines("dibs doctor --timeout 30s", "If that answers, `sudo nvidia-smi -pm 1` keeps NVIDIA's driver ready."))
+	case hasty && e.Host == nil && slices.ContainsFunc(e.Machine.Cards, func(c Card) bool { return c.Asleep }):
+		v.add(finding.Info, e.Stalled+" That is usual here: without persistence mode NVIDIA's driver shuts idle cards down, and takes seconds to start them.",
+			lines(waitLonger, "`sudo nvidia-smi -pm 1` keeps them ready, and jobs then start sooner too."))
+	case hasty:
+		v.add(finding.Warning, e.Stalled+" It hangs, or is slow.", waitLonger)
 	default:
 		v.add(finding.Error, e.Stalled, lines(kernelLog, "A GPU that hangs its driver needs a reset, or a reboot."))
 	}

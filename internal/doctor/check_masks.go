@@ -63,11 +63,13 @@ func (e *exam) reviewMasks(runtime Runtime, masks visibility.Masks) maskReview {
 			return review
 		}
 		step, before := steps[n], steps[n-1]
-		if strings.EqualFold(step.Value, "NoDevFiles") && runtime != OpenCL {
+		// To mend such a mask would put the job on somebody else's GPU.
+		ungranted := strings.EqualFold(step.Value, "NoDevFiles") || e.inSlurmJob() && len(step.Out) == 0 && readWish(step.Value).none() &&
+			e.Process.Getenv("SLURM_GPUS_ON_NODE") == ""
+		if ungranted && runtime != OpenCL {
 			return maskReview{
-				severity: finding.Error, fixed: masks,
-				headline: masks.Spell(step.Variable) + " hides every GPU. Slurm sets it for a job that asked for none.",
-				advice:   "Ask Slurm for a GPU: srun --gres=gpu:1 COMMAND",
+				severity: finding.Error, fixed: masks, advice: askSlurm,
+				headline: masks.Spell(step.Variable) + " hides every GPU. A Slurm job gets it when it has asked for none.",
 			}
 		}
 		if meant, severity, fault := e.reviewStep(step, before); fault != "" {
@@ -108,6 +110,8 @@ func (e *exam) reviewStep(step, before visibility.Step) (meant gpu.List, severit
 		return meant, finding.Error, spelled + " names a GPU that is not here."
 	case !exact:
 		return meant, finding.Error, fmt.Sprintf("%s was probably meant to be %s.", spelled, positions(step.In, meant))
+	case strings.HasPrefix(step.Value, `"`):
+		return meant, finding.Warning, spelled + " has quotes in its value. ROCm drops them, but a program that reads the numbers itself does not."
 	case strings.Contains(step.Flaw, "repeated"):
 		return meant, finding.Warning, spelled + " names a GPU twice, which NVIDIA's runtime would refuse."
 	}
@@ -128,7 +132,7 @@ func (e *exam) suitFrameworks(review *maskReview) {
 	case rocr != "" && hip == "":
 		review.note(finding.Info, "These masks select what they should, but Ray refuses ROCR_VISIBLE_DEVICES without HIP_VISIBLE_DEVICES.")
 	}
-	if review.severity == "" {
+	if review.severity == "" || review.advice == askSlurm {
 		return
 	}
 	listed := visibility.HIP(e.Host, review.fixed, e.rocm).GPUs

@@ -161,7 +161,12 @@ func (e *exam) passFix(vendor gpu.Vendor, reach gpu.Reach) string {
 		fixes.host, fixes.docker, fixes.podman = "sudo nvidia-modprobe -u -c 0", "docker run --gpus all ...", "podman run --device nvidia.com/gpu=all ..."
 	}
 	if reach == gpu.Refused {
+		if e.inSlurmJob() { // no container's flag gets past the job's cgroup
+			return askSlurm
+		}
 		fixes.host = "Ask the scheduler for a GPU (srun --gres=gpu:1), or add DeviceAllow= to the systemd unit."
+	} else if e.Process.Platform == process.Apptainer {
+		return map[gpu.Vendor]string{gpu.AMD: "apptainer exec --rocm ...", gpu.NVIDIA: "apptainer exec --nv ..."}[vendor]
 	}
 	return e.remedy(fixes)
 }

@@ -70,7 +70,7 @@ func (s *Scene) refuse(errno unix.Errno, calls ...process.Call) {
 }
 
 func (s *Scene) onlyCard(vendor gpu.Vendor, driver string) {
-	s.Host, s.Machine.Cards = &gpu.Host{}, []Card{{gpu.PCIAddress{Bus: 0x63}, vendor, driver}}
+	s.Host, s.Machine.Cards = &gpu.Host{}, []Card{{PCI: gpu.PCIAddress{Bus: 0x63}, Vendor: vendor, Driver: driver}}
 }
 
 func renderOnly() process.Node {
@@ -145,13 +145,22 @@ func TestChecks(t *testing.T) {
 		{"one NVIDIA node", nvidia, func(s *Scene) { s.Host.GPUs[5].Reach = gpu.Forbidden }, cause.DevicePermission, finding.Warning, "/dev/nvidia5"},
 		{"no /dev/kfd", amd, on(process.Docker, func(s *Scene) { s.closeKFD(process.Node{Reach: gpu.Missing}) }), cause.DevicePermission, finding.Error, "--device /dev/kfd"},
 		{"no grant", nvidia, func(s *Scene) { s.keep(gpu.Refused) }, cause.DevicePermission, finding.Error, "srun --gres"},
+		{"no grant, in a container in a Slurm job", amd, on(process.Docker, func(s *Scene) {
+			s.Process.Environ = []string{"SLURM_JOB_ID=7"}
+			s.keep(gpu.Refused)
+		}), cause.DevicePermission, finding.Error, "\nsrun --gres"},
+		{"no grant, by the task prolog", amd, func(s *Scene) {
+			s.Process.Environ = access.For(s.Host, nil, access.Open).Environ([]string{"SLURM_JOB_ID=7"})
+		}, cause.StackedMasks, finding.Error, "\nsrun --gres"},
+		{"apptainer --contain", amd, on(process.Apptainer, func(s *Scene) { s.keep(gpu.Missing) }), cause.DevicePermission, finding.Error, "apptainer exec --rocm"},
+		{"quotes that HIP drops", amd, func(s *Scene) { s.Process.Environ = []string{`CUDA_VISIBLE_DEVICES="0"`} }, cause.StackedMasks, finding.Warning, "CUDA_VISIBLE_DEVICES=0"},
 		{"a grant", nvidia, func(s *Scene) { s.keep(gpu.Refused, 3) }, cause.DevicePermission, finding.Info, "count from 0"},
 		{"no nvidia-uvm", nvidia, func(s *Scene) { s.Nodes["/dev/nvidia-uvm"] = process.Node{Reach: gpu.Missing} }, cause.DevicePermission, finding.Error, "nvidia-modprobe -u"},
 
 		{"nothing", amd, func(s *Scene) { s.Host = &gpu.Host{} }, cause.NoGPU, finding.Error, "--sim"},
 		{"no driver", amd, func(s *Scene) { s.onlyCard(gpu.AMD, "") }, cause.DriverNotLoaded, finding.Error, "sudo modprobe amdgpu"},
 		{"nouveau", amd, func(s *Scene) { s.onlyCard(gpu.NVIDIA, "nouveau") }, cause.DriverNotLoaded, finding.Error, "blacklist nouveau"},
-		{"a neighbour without a driver", nvidia, func(s *Scene) { s.Machine.Cards = []Card{{gpu.PCIAddress{Bus: 0xff}, gpu.NVIDIA, ""}} }, cause.DriverNotLoaded, finding.Warning, "0000:ff:00.0"},
+		{"a neighbour without a driver", nvidia, func(s *Scene) { s.Machine.Cards = []Card{{PCI: gpu.PCIAddress{Bus: 0xff}, Vendor: gpu.NVIDIA, Driver: ""}} }, cause.DriverNotLoaded, finding.Warning, "0000:ff:00.0"},
 		{"vfio", amd, func(s *Scene) { s.onlyCard(gpu.AMD, "vfio-pci") }, cause.BoundToVFIO, finding.Error, "unset-override 0000:63:00.0"},
 		{"no reboot", amd, func(s *Scene) { s.Machine.PackagedAMDGPU, s.Machine.InTreeAMDGPU = "amdgpu.ko", true }, cause.DriverNeedsReboot, finding.Warning, "sudo reboot"},
 		{"an upgrade under a loaded module", nvidia, func(s *Scene) {
@@ -164,6 +173,12 @@ func TestChecks(t *testing.T) {
 		{"no libcuda", nvidia, on(process.Docker, func(s *Scene) { s.CUDA = library.Library{} }), cause.LibraryMissing, finding.Warning, "NVIDIA_DRIVER_CAPABILITIES"},
 		{"the stub", nvidia, func(s *Scene) { s.CUDA = library.Library{Path: "/usr/local/cuda/lib64/stubs/libcuda.so.1"} }, cause.LibraryMissing, finding.Error, "stub"},
 		{"a slow driver", nvidia, func(s *Scene) { s.Host, s.Stalled, s.Waited = nil, "No answer.", DefaultTimeout }, cause.DriverUnresponsive, finding.Warning, "--timeout 30s"},
+		{"no persistence mode", nvidia, func(s *Scene) {
+			s.Host, s.Stalled, s.Waited, s.Machine.Cards = nil, "No answer.", DefaultTimeout, []Card{{Driver: "nvidia", Asleep: true}}
+		}, cause.DriverUnresponsive, finding.Info, "nvidia-smi -pm 1"},
+		{"a card that never starts", nvidia, func(s *Scene) {
+			s.Host, s.Stalled, s.Waited, s.Machine.Cards = nil, "No answer.", 30*time.Second, []Card{{Driver: "nvidia", Asleep: true}}
+		}, cause.DriverUnresponsive, finding.Error, "dmesg"},
 		{"a hung driver", nvidia, func(s *Scene) { s.Host, s.Stalled, s.Waited = nil, "No answer.", 30*time.Second }, cause.DriverUnresponsive, finding.Error, "dmesg"},
 		{"bad memory", nvidia, func(s *Scene) { s.Host.GPUs[2].UncorrectableErrors, s.Host.GPUs[2].Fault = 3, "errors" }, cause.Uncorrectable, finding.Error, "3 uncorrectable errors"},
 		{"a lost GPU", nvidia, func(s *Scene) { s.Host.GPUs[2].Fault = "GPU is lost" }, cause.GPUFault, finding.Error, "0000:3a:00.0: GPU is lost"},
@@ -206,7 +221,7 @@ func TestAWorkingNVIDIAContainerGetsNoWarning(t *testing.T) {
 	s.keep(gpu.Missing, 6)
 	s.refuse(unix.EPERM, process.Calls()...)
 	s.Machine.Shm, s.Machine.Cluster = &Space{64 * units.MiB, 64 * units.MiB}, "Kubernetes"
-	s.Machine.Cards = []Card{{gpu.PCIAddress{Bus: 0xfe}, gpu.NVIDIA, "vfio-pci"}, {gpu.PCIAddress{Bus: 0xff}, gpu.NVIDIA, ""}}
+	s.Machine.Cards = []Card{{PCI: gpu.PCIAddress{Bus: 0xfe}, Vendor: gpu.NVIDIA, Driver: "vfio-pci"}, {PCI: gpu.PCIAddress{Bus: 0xff}, Vendor: gpu.NVIDIA, Driver: ""}}
 	s.CUDA.Version = "590.44.01" // forward compatibility
 	expect(t, Judge(s), "", "")
 }

@@ -55,6 +55,9 @@ type Card struct {
 	PCI    gpu.PCIAddress
 	Vendor gpu.Vendor
 	Driver string // empty for none
+	// Asleep is set for an NVIDIA card that its driver has shut down, as it does with an unused one
+	// unless persistence mode is on.
+	Asleep bool
 }
 
 // Space is a file system's size and room.
@@ -91,7 +94,10 @@ func readMachine(p *process.Process) Machine {
 		// Display controllers, and processing accelerators, which MI300 calls itself.
 		if class := read(dir + "/class"); strings.HasPrefix(class, "0x03") || strings.HasPrefix(class, "0x12") {
 			driver, _ := os.Readlink(p.Path(dir + "/driver")) // no link, no driver
-			m.Cards = append(m.Cards, Card{address, vendor, strings.Trim(filepath.Base(driver), ".")})
+			card := Card{PCI: address, Vendor: vendor, Driver: strings.Trim(filepath.Base(driver), ".")}
+			// The driver takes a card's interrupts as it starts it, and gives them back as it shuts it down.
+			card.Asleep = card.Driver == "nvidia" && matches(dir+"/msi_irqs/*") == nil
+			m.Cards = append(m.Cards, card)
 		}
 	}
 	modules := "/lib/modules/" + read("/proc/sys/kernel/osrelease")

@@ -54,6 +54,11 @@ func (r Runtime) title() string {
 
 func title(vendor gpu.Vendor) string { return strings.ToUpper(string(vendor)) }
 
+// askSlurm is the only way to more GPUs inside a Slurm job: the others are other jobs'.
+const askSlurm = "srun --gres=gpu:1 COMMAND\nA Slurm job may use only as many GPUs as it asked for."
+
+func (e *exam) inSlurmJob() bool { return e.Process.Getenv("SLURM_JOB_ID") != "" }
+
 // remedies holds one fix for each way of starting a process. An empty one falls back on host.
 type remedies struct{ host, docker, podman, kubernetes string }
 
