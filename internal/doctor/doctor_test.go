@@ -160,7 +160,9 @@ func TestChecks(t *testing.T) {
 		{"nothing", amd, func(s *Scene) { s.Host = &gpu.Host{} }, cause.NoGPU, finding.Error, "--sim"},
 		{"no driver", amd, func(s *Scene) { s.onlyCard(gpu.AMD, "") }, cause.DriverNotLoaded, finding.Error, "sudo modprobe amdgpu"},
 		{"nouveau", amd, func(s *Scene) { s.onlyCard(gpu.NVIDIA, "nouveau") }, cause.DriverNotLoaded, finding.Error, "blacklist nouveau"},
-		{"a neighbour without a driver", nvidia, func(s *Scene) { s.Machine.Cards = []Card{{PCI: gpu.PCIAddress{Bus: 0xff}, Vendor: gpu.NVIDIA, Driver: ""}} }, cause.DriverNotLoaded, finding.Warning, "0000:ff:00.0"},
+		{"a neighbour without a driver", nvidia, func(s *Scene) {
+			s.Machine.Cards = []Card{{PCI: gpu.PCIAddress{Bus: 0xff}, Vendor: gpu.NVIDIA, Driver: ""}}
+		}, cause.DriverNotLoaded, finding.Warning, "0000:ff:00.0"},
 		{"vfio", amd, func(s *Scene) { s.onlyCard(gpu.AMD, "vfio-pci") }, cause.BoundToVFIO, finding.Error, "unset-override 0000:63:00.0"},
 		{"no reboot", amd, func(s *Scene) { s.Machine.PackagedAMDGPU, s.Machine.InTreeAMDGPU = "amdgpu.ko", true }, cause.DriverNeedsReboot, finding.Warning, "sudo reboot"},
 		{"an upgrade under a loaded module", nvidia, func(s *Scene) {

@@ -174,6 +174,13 @@ func weighPinThread(message string) (Diagnosis, bool) {
 	return pinned(), submatch(`(?:CUDA|HIP) error: out of memory`, message) != nil
 }
 
+// weighPinCall goes by the traceback, since PyTorch's error for pinned memory does not name the call.
+// The source line must be the last frame: only the rest of it and its carets come before the error.
+func weighPinCall(message string) (Diagnosis, bool) {
+	match := submatch(`(?:\.pin_memory\(|pin_memory=True)(.{0,120}?)[ ~^]* [\w.]+Error: (?:CUDA|HIP) error: out of memory`, message)
+	return pinned(), match != nil && !strings.Contains(match[1], `File "`)
+}
+
 func weighVLLMStart(message string) (Diagnosis, bool) {
 	match := submatch(`\(([\d.]+)/([\d.]+) GiB\) on startup`, message)
 	if match == nil {

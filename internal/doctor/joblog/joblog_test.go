@@ -90,16 +90,23 @@ func samples() []sample {
 		{"cupy.cuda.memory.OutOfMemoryError: Out of memory allocating 8,000,000,000 bytes (allocated so far: 0 bytes).", cause.OutOfMemory, ""},
 		{"dibs: " + (&budget.Exceeded{Request: 22 << 20, Used: 24 << 30, Limit: 24 << 30}).Error() + "\n" + exhausted(), cause.MemoryCapped, "--gpu-memory"},
 		{"hipMalloc: error 2", cause.OutOfMemory, ""},
+		{"could not allocate ROCM stream for device 0: HIP_ERROR_OutOfMemory", cause.OutOfMemory, ""},
+		{"Callback: Queue 0x7f599b800000 Aborting with error : HSA_STATUS_ERROR_OUT_OF_RESOURCES", cause.OutOfMemory, ""},
 
 		{"pycuda._driver.MemoryError: cuCtxCreate failed: out of memory", cause.ContextExhaustion, "--share-contexts"},
 		{"own       threads 200 jobs 200: 31.02 s, device 80900 MiB, failures 46", cause.ContextExhaustion, "200 threads"},
 		{"Internal: failed call to cuDevicePrimaryCtxRetain: CUDA_ERROR_OUT_OF_MEMORY; total memory reported: 12782075904", cause.ContextExhaustion, "0.5 GiB"},
+		{"InternalError: cudaSetDevice() on GPU:0 failed. Status: out of memory", cause.ContextExhaustion, "0.5 GiB"},
+		{"InternalError: CUDA runtime implicit initialization on GPU:0 failed. Status: out of memory", cause.ContextExhaustion, "0.5 GiB"},
 
 		{"hipHostMalloc: error 2", cause.PinnedMemory, "seccomp"},
 		{"HIP error at hipHostMalloc(&p, 8, hipHostMallocNumaUser): out of memory", cause.PinnedMemory, ""},
 		{"E cuda_driver.cc:967] failed to alloc 240640 bytes on host: CUDA_ERROR_OUT_OF_MEMORY\nW could not allocate pinned host memory of size: 240640", cause.PinnedMemory, ""},
 		{"RuntimeError: Caught RuntimeError in pin memory thread for device 0.\nOriginal Traceback (most recent call last):\n" +
 			strings.Repeat("  File \"pin_memory.py\", line 58, in pin_memory\n    return data.pin_memory(device)\n", 8) + "RuntimeError: HIP error: out of memory", cause.PinnedMemory, ""},
+		{"  File \"a.py\", line 3, in <module>\n    x = torch.empty(8).pin_memory()\n        ^^^^^^^^^^^^^^^^^^^^^^^^^^^\nRuntimeError: HIP error: out of memory", cause.PinnedMemory, ""},
+		{"    x = torch.empty(8, pin_memory=True, device=\"cpu\")\ntorch.AcceleratorError: CUDA error: out of memory", cause.PinnedMemory, ""},
+		{"    run(pin_memory=True)\n  File \"a.py\", line 9, in run\n    model.cuda()\nRuntimeError: CUDA error: out of memory", cause.OutOfMemory, ""},
 
 		{"ValueError: Free memory on device cuda:0 (19.77/22.05 GiB) on startup is less than desired GPU memory utilization (0.9, 19.84 GiB).", cause.MemoryHeld, "--gpu-memory-utilization 0.89"},
 		{"ValueError: To serve at least one request with the model's max seq len (49152), (4.66 GiB KV cache is needed, which is larger than the available KV cache memory (4.46 GiB). Based on the available memory, the estimated maximum model length is 46080.", cause.KVCache, "--max-model-len 46080"},
@@ -123,6 +130,15 @@ func samples() []sample {
 		{"RuntimeError: No HIP GPUs are available", cause.NoDevice, ""},
 		{"hipGetDeviceCount: error 100", cause.NoDevice, ""},
 		{"failed call to cuInit: CUDA_ERROR_NO_DEVICE: no CUDA-capable device is detected", cause.NoDevice, ""},
+		{"Unexpected error from hipGetDeviceCount(). Error 101: hipErrorInvalidDevice", cause.NoDevice, ""},
+		{"RuntimeError: CUDA driver initialization failed, you might not have a CUDA gpu.", cause.NoDevice, ""},
+		{"Unable to initialize backend 'cuda': INTERNAL: no supported devices found for platform CUDA", cause.NoDevice, ""},
+		{"RuntimeError: Failed to infer device type", cause.NoDevice, ""},
+		{"Unexpected error from cudaGetDeviceCount(). Error 802: system not yet initialized", cause.DriverNotLoaded, "fabricmanager"},
+		{"Unexpected error from cudaGetDeviceCount(). Error 803: system has unsupported display driver / cuda driver combination", cause.DriverMismatch, "compat"},
+		{"Unable to determine the device handle for GPU0000:3B:00.0: GPU is lost.", cause.GPUFault, "Xid"},
+		{"RuntimeError: DataLoader worker (pid 12) is killed by signal: Bus error.", cause.SmallShm, ""},
+		{"AssertionError: Please use the same HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES", cause.StackedMasks, ""},
 		{"RuntimeError: CUDA error: invalid device ordinal", cause.InvalidOrdinal, "from 0"},
 		{"CUDA error: CUDA-capable device(s) is/are busy or unavailable", cause.DeviceBusy, ""},
 		{"CUDA error: uncorrectable ECC error encountered", cause.Uncorrectable, ""},
@@ -168,6 +184,7 @@ func TestNoGuess(t *testing.T) {
 		"Allocator (GPU_0_bfc) ran out of memory trying to allocate 1.25GiB with freed_by_count=0. The caller indicates that this is not a failure, but",
 		"ok live 72% of free, 0 wrong words", "own       threads  16 jobs 128: 4.20 s, device 8382 MiB, failures 0",
 		"hipHostMalloc: Returned hipSuccess : 0x7f2", "cudaMalloc(2) took 3 ms", "cudaMallocAsync failed with error 201",
+		"Namespace(batch=8, pin_memory=True)\nKeyError: 'label'",
 		"RuntimeError: Caught TypeError in pin memory thread for device 0.\nTypeError: bad batch",
 	} {
 		if symptoms := read(t, log); len(symptoms) > 0 {

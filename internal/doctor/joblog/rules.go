@@ -42,7 +42,7 @@ func memoryRules() []rule {
 
 		{cues: []string{"cuctxcreate"}, with: failed, unless: notTwo, Diagnosis: contexts("")},
 		{cues: []string{"own       threads", "own threads"}, with: []string{"failures"}, unless: []string{"failures 0"}, weigh: weighContexts},
-		{cues: []string{"cudeviceprimaryctxretain"}, with: failed, unless: notTwo, Diagnosis: Diagnosis{
+		{cues: []string{"cudeviceprimaryctxretain", "cudasetdevice() on gpu", "runtime implicit initialization on gpu"}, with: failed, unless: notTwo, Diagnosis: Diagnosis{
 			ID:       cause.ContextExhaustion,
 			Meaning:  "The GPU had no room even for the process's context, about 0.5 GiB. Other processes had filled it, perhaps this job's own workers, each with a context on the same GPU.",
 			Fix:      "Wait for a free GPU with `dibs run -- COMMAND`. Let each worker choose its own GPU before its first CUDA call.",
@@ -74,12 +74,14 @@ func memoryRules() []rule {
 			Suspects: unexplained().Suspects,
 		}},
 		{cues: []string{"hipmalloc", "cudamalloc", "cumemalloc"}, with: failed, unless: notTwo, Diagnosis: unexplained()},
-		{cues: []string{"hiperroroutofmemory", "hiperrormemoryallocation"}, Diagnosis: unexplainedHIP()},
+		{cues: []string{"hiperroroutofmemory", "hiperrormemoryallocation", "hip_error_outofmemory"}, Diagnosis: unexplainedHIP()},
+		{cues: []string{"hsa_status_error_out_of_resources"}, with: []string{"aborting with error"}, Diagnosis: unexplained()},
 		{cues: []string{"out of memory"}, with: []string{"hip error", "hip failure", "rocm error", "hip_check", "hipcheck"}, Diagnosis: unexplainedHIP()},
 		{cues: []string{"cuda_error_out_of_memory", "cudaerrormemoryallocation",
 			"cublas_status_alloc_failed", "cudnn_status_alloc_failed", "hipblas_status_alloc_failed", "out of memory allocating ",
 			"outofmemoryerror: allocation on device"}, unless: []string{"cc1plus", "cc1:"}, Diagnosis: unexplained()},
 		{cues: []string{"out of memory"}, with: []string{"cuda error", "cuda failure", "cuda runtime error", "cudagetdevicecount", "cuinit"}, Diagnosis: unexplained()},
+		{cues: []string{".pin_memory(", "pin_memory=true"}, weigh: weighPinCall},
 
 		{cues: []string{"oom-kill event", "oom_kill event", "oomkilled", "out of memory: killed process", "defaultcpuallocator: can't allocate", "defaultcpuallocator: not enough"},
 			unless: []string{"false"}, Diagnosis: Diagnosis{
@@ -88,7 +90,8 @@ func memoryRules() []rule {
 				Fix:      "Ask for more (--mem in Slurm, --memory in Docker, resources.limits.memory in a pod), or use fewer data-loading workers.",
 				Suspects: []string{cause.AddressSpaceLimit},
 			}},
-		{cues: []string{"insufficient shared memory (shm)", "workers are out of shared memory", "error while creating shared memory segment /dev/shm",
+		{cues: []string{"insufficient shared memory (shm)", "workers are out of shared memory", "is killed by signal: bus error",
+			"error while creating shared memory segment /dev/shm",
 			"failed to extend /dev/shm", "unable to write to file </torch_", "unable to allocate shared memory(shm)"}, Diagnosis: Diagnosis{
 			ID:       cause.SmallShm,
 			Meaning:  "/dev/shm ran full. Data loaders and NCCL pass data through it, and a container gets 64 MiB unless it asks for more.",
@@ -116,7 +119,7 @@ func deviceRules() []rule {
 			"Ray refuses ROCR_VISIBLE_DEVICES without HIP_VISIBLE_DEVICES. Do not copy the one into the other: HIP counts from 0 among the GPUs that ROCR leaves.", countFromZero)},
 		{cues: []string{"hip_visible_devices contains more devices"}, Diagnosis: masks(
 			"HIP_VISIBLE_DEVICES counts among the GPUs that ROCR_VISIBLE_DEVICES leaves, and names more than there are.", countFromZero)},
-		{cues: []string{"inconsistent gpu visibility env", "please use either hip_visible_devices"}, Diagnosis: masks(
+		{cues: []string{"inconsistent gpu visibility env", "please use either hip_visible_devices", "please use the same hip_visible_devices"}, Diagnosis: masks(
 			"Ray and vLLM refuse HIP_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES that differ.", `export CUDA_VISIBLE_DEVICES="$HIP_VISIBLE_DEVICES"`)},
 		{cues: []string{"invalid literal for int()"}, with: []string{"'gpu-", "'mig-"}, Diagnosis: masks(
 			"The program reads CUDA_VISIBLE_DEVICES as numbers, as DeepSpeed and some releases of vLLM and Ray do, but it holds UUIDs.", "Name the GPUs by number.")},
@@ -146,6 +149,11 @@ func deviceRules() []rule {
 			Fix:      rerunHere,
 			Suspects: absent,
 		}},
+		{cues: []string{"802: system not yet initialized", "cuda_error_system_not_ready", "cudaerrorsystemnotready"}, Diagnosis: Diagnosis{
+			ID:      cause.DriverNotLoaded,
+			Meaning: "On a machine with NVSwitch, CUDA does not start until the fabric manager has set the links up, though nvidia-smi works.",
+			Fix:     "sudo systemctl restart nvidia-fabricmanager\nDo it on the host. Its version must equal the driver's.",
+		}},
 		{cues: []string{"unable to open /dev/kfd", "failed to initialize nvml: unknown error", "failed to initialize nvml: insufficient permissions"}, Diagnosis: Diagnosis{
 			ID:       cause.DevicePermission,
 			Meaning:  "The job could not open the GPU's device nodes.",
@@ -154,7 +162,8 @@ func deviceRules() []rule {
 		}},
 		{cues: []string{"no cuda-capable device", "no rocm-capable device", "no cuda gpus are available", "no hip gpus are available", "cuda_error_no_device",
 			"cudaerrornodevice", "hiperrornodevice", "hip_error_nodevice", "no visible gpu devices", "no platforms that are instances of gpu",
-			"cuda unknown error - this may be due", "hipgetdevicecount: error 10", "cuinit: cuda_error_unknown"}, Diagnosis: Diagnosis{
+			"cuda unknown error - this may be due", "hipgetdevicecount: error 10", "cuinit: cuda_error_unknown", "error 101: hiperrorinvaliddevice",
+			"you might not have a cuda gpu", "no supported devices found for platform", "failed to infer device type"}, Diagnosis: Diagnosis{
 			ID:       cause.NoDevice,
 			Meaning:  "The runtime listed no GPU. It says this whether masks, device permissions or the driver are at fault.",
 			Fix:      rerunHere,
@@ -177,6 +186,12 @@ func deviceRules() []rule {
 			Meaning:  "The GPU's memory returned wrong data. The program is not at fault.",
 			Fix:      "Take the GPU out of use with `dibs drain`, and have it reset or replaced.",
 			Suspects: []string{cause.Uncorrectable},
+		}},
+		{cues: []string{"gpu is lost", "has fallen off the bus"}, Diagnosis: Diagnosis{
+			ID:       cause.GPUFault,
+			Meaning:  "The driver can no longer reach the GPU. The program is not at fault.",
+			Fix:      "sudo dmesg | grep Xid\nReboot the machine. If it happens again, have the card's power, cooling and seating checked.",
+			Suspects: []string{cause.GPUFault},
 		}},
 		{cues: []string{"no kernel image is available", "hiperrornobinaryforgpu", "cuda_error_no_binary_for_gpu", "invalid device function"}, Diagnosis: Diagnosis{
 			ID:      cause.WrongArchitecture,
