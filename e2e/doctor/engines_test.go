@@ -3,6 +3,7 @@
 package doctor
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,6 +18,7 @@ import (
 
 // TestInContainers runs doctor in real containers, and starts each again as the fix says.
 func TestInContainers(t *testing.T) {
+	t.Parallel()
 	testenv.Root(t)
 	testenv.Sample(t, "amd/mi210.tar.gz")
 	for _, program := range []string{"podman", "crun", "dockerd", "newuidmap", "busybox"} {
@@ -50,22 +52,29 @@ func TestInContainers(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			// start runs a fix's lines up to the one that ends in "...", which stands for the rest.
-			start := func(fix, command string) testenv.Result {
-				lines, _, found := strings.Cut(fix, "...")
-				if !found {
+			// One container runs the job and then doctor.
+			start := func(fix string) (job testenv.Result, found report) {
+				lines, _, pasteable := strings.Cut(fix, "...")
+				if !pasteable {
 					t.Fatalf("nothing to paste in %q", fix)
 				}
-				return testenv.Run(t, control("exec", c.user, "sh", "-ec", "PATH="+bin+":$PATH; "+lines+c.flags+borrowed+command))
+				both := `sh -c '` + c.job + ` >&2; echo $?; exec ` + examine + `'`
+				result := testenv.Run(t, control("exec", c.user, "sh", "-ec", "PATH="+bin+":$PATH; "+lines+c.flags+borrowed+both))
+				if _, err := fmt.Sscan(result.Stdout, &job.Code); err != nil {
+					t.Fatalf("the container did not start: %+v", result)
+				}
+				_, result.Stdout, _ = strings.Cut(result.Stdout, "\n")
+				job.Stderr = result.Stderr
+				return job, parse(t, result)
 			}
-			plain := c.engine + " run ..."
-			fails(t, start(plain, c.job))
-			found := parse(t, start(plain, examine))
+			job, found := start(c.engine + " run ...")
+			fails(t, job)
 			if string(found.Platform) != c.engine {
 				t.Errorf("the platform is %s", found.Platform)
 			}
-			fix := found.has(t, c.id, c.severity, c.says).Fix
-			succeeds(t, start(fix, c.job))
-			if after := parse(t, start(fix, examine)); after.answer(c.id) != doctor.No {
+			job, after := start(found.has(t, c.id, c.severity, c.says).Fix)
+			succeeds(t, job)
+			if after.answer(c.id) != doctor.No {
 				t.Errorf("after the fix:\n%s", after.text)
 			}
 		})

@@ -38,6 +38,7 @@ spec:
 `
 
 func TestInAPod(t *testing.T) {
+	t.Parallel()
 	node := cluster.Start(t, "mi210", "DISTINCT=0") // nodes that no device cgroup refuses
 	node.Shell(t, `chgrp 109 /dev/kfd /dev/dri/*; chmod 660 /dev/kfd /dev/dri/*; mkdir /run/tools; cp /run/rocm/hip-probe "$1" /run/tools`,
 		filepath.Join(testenv.Tree(t), "bin/dibs"))

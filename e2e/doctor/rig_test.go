@@ -5,7 +5,9 @@
 package doctor
 
 import (
+	"bufio"
 	"encoding/json"
+	"errors"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -32,11 +34,40 @@ func newRig(t *testing.T, machine string) *rig {
 	return &rig{testenv.ROCm(t, machine, "bash", "-ec")}
 }
 
-func (r *rig) run(t *testing.T, script string, environ ...string) testenv.Result {
-	t.Helper()
+func (r *rig) command(script string, environ []string) *exec.Cmd {
 	command := exec.Command(r.template.Path, append(slices.Clone(r.template.Args[1:]), script)...)
 	command.Dir, command.Env = r.template.Dir, slices.Concat(r.template.Env, environ)
-	return testenv.Run(t, command)
+	return command
+}
+
+func (r *rig) run(t *testing.T, script string, environ ...string) testenv.Result {
+	t.Helper()
+	return testenv.Run(t, r.command(script, environ))
+}
+
+// kept starts one machine for the rest of the test, and returns a rig whose scripts all run on it.
+// That is for scripts that change nothing, since a start costs more than most of them.
+func (r *rig) kept(t *testing.T, environ ...string) *rig {
+	t.Helper()
+	holder := r.command(`echo $$ "$PATH"; cat`, environ)
+	release, inErr := holder.StdinPipe()
+	output, outErr := holder.StdoutPipe()
+	if err := errors.Join(inErr, outErr, holder.Start()); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := errors.Join(release.Close(), holder.Wait()); err != nil {
+			t.Error(err)
+		}
+	})
+	line, err := bufio.NewReader(output).ReadString('\n')
+	if err != nil {
+		t.Fatalf("the rig did not start: %v", err)
+	}
+	pid, path, _ := strings.Cut(strings.TrimSpace(line), " ")
+	inside := exec.Command("nsenter", "--target", pid, "--mount", "--wd", "bash", "-ec")
+	inside.Dir, inside.Env = holder.Dir, slices.Concat(holder.Env, []string{"PATH=" + path})
+	return &rig{inside}
 }
 
 // doctor runs a script whose output is doctor's report.
