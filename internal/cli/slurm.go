@@ -37,7 +37,13 @@ func (a *app) slurmMachine(hostname string) (*slurm.Machine, error) {
 
 func slurmCheckCommand(a *app) *cobra.Command {
 	command := &cobra.Command{
-		Use: "check GRES.CONF", Short: "Say what Slurm will make of a gres.conf", Args: cobra.ExactArgs(1),
+		Use: "check GRES.CONF", Short: "Say what Slurm will make of a gres.conf",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return errors.New("slurm check takes one file, such as /etc/slurm/gres.conf")
+			}
+			return nil
+		},
 		Long: `Read a gres.conf (- for standard input) as slurmd does, and say which masks a job
 will get and what is wrong. On the node itself, also compare it with the hardware.
 Exit with 1 if there is an error.`,
