@@ -113,6 +113,24 @@ func start(t *testing.T, severalGPUs bool) (join func() *Writer, text func() str
 		}
 }
 
+func TestATraceDoesNotEmptyTheJobsLog(t *testing.T) {
+	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer log.Close()
+	if _, err := log.WriteString("kept"); err != nil {
+		t.Fatal(err)
+	}
+	stdout := os.Stdout
+	os.Stdout = log
+	err = Create(log.Name(), false)
+	os.Stdout = stdout
+	if text, _ := os.ReadFile(log.Name()); err == nil || string(text) != "kept" {
+		t.Errorf("the log holds %q, and the error is %v", text, err)
+	}
+}
+
 func TestTheNextProcessFreesWhatAnEndedOneHeld(t *testing.T) {
 	join, text := start(t, true)
 	first := join()

@@ -35,6 +35,8 @@ const (
 func Create(path string, severalGPUs bool) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("cannot trace to %s: several processes append to a trace, so it must be an ordinary file", path)
+	} else if err == nil && isStandardStream(info) {
+		return fmt.Errorf("cannot trace to %s: it is the job's standard input or output too, so name a file of its own", path)
 	}
 	first := header
 	if severalGPUs {
@@ -44,6 +46,14 @@ func Create(path string, severalGPUs bool) error {
 		return fmt.Errorf("starting the trace: %w", err)
 	}
 	return nil
+}
+
+// isStandardStream catches /dev/stdout redirected to a log, which starting a trace would empty.
+func isStandardStream(file os.FileInfo) bool {
+	return slices.ContainsFunc([]*os.File{os.Stdin, os.Stdout, os.Stderr}, func(stream *os.File) bool {
+		info, err := stream.Stat()
+		return err == nil && os.SameFile(info, file)
+	})
 }
 
 // Writer appends one process's events to a trace. Each is written at once, because the trace that
