@@ -83,6 +83,11 @@ func (a *app) akashBidder(ctx context.Context, valuesPath string) (match.Provide
 		akt, err := sources.AKT(ctx)
 		return akt.USD, err
 	})}
+	if sources.FixedAKT != "" { // a mistyped setting gives no bid, so it must not pass for a source that is down
+		if _, err := bidder.USDPerAKT(); err != nil {
+			return match.Provider{}, err
+		}
+	}
 	if valuesPath == "" {
 		bidder.Rates, err = price.ReadRates(os.Getenv)
 		return bidder, err
