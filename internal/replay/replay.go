@@ -54,7 +54,7 @@ func (t *Trace) run(capacity units.Bytes, watch func(step int, held units.Bytes)
 }
 
 // MinCapacity gives a capacity in which the trace completes, where a page less does not. The
-// allocator picks its page sizes by capacity, so a somewhat smaller one may happen to do too.
+// allocator picks its page sizes by capacity, so near it a smaller one may happen to do, and a larger not.
 func (t *Trace) MinCapacity() (units.Bytes, error) {
 	if t.LivePeak == 0 {
 		return 0, nil

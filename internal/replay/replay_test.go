@@ -34,6 +34,7 @@ func TestRecordedJobsNeedLittleMoreThanTheirLivePeak(t *testing.T) {
 }
 
 func TestTheLeastCapacityFitsAndAPageLessDoesNot(t *testing.T) {
+	testenv.Seed(t, 100)
 	rapid.Check(t, func(t *rapid.T) {
 		text, live := "op,id,bytes,stream\n", []int{}
 		for id := range rapid.IntRange(1, 60).Draw(t, "events") {
