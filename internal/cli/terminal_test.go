@@ -92,7 +92,7 @@ const counter = `#include <signal.h>
 #include <unistd.h>
 static void note(int sig) { char line[] = "<x>\n"; line[1] = '@' + sig; write(1, line, 4); }
 int main(void) {
-	for (int sig = 1; sig < 16; sig++) signal(sig, note);
+	for (int sig = 1; sig < 25; sig++) if (sig < 16 || sig == SIGXCPU) signal(sig, note);
 	puts("listening"), fflush(stdout);
 	for (char c; read(0, &c, 1) > 0;) {}
 }`
@@ -107,7 +107,7 @@ func TestEachSignalArrivesOnce(t *testing.T) {
 		return group != job.Process.Pid
 	})
 	want := "listening\n"
-	for _, sig := range []syscall.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGTERM} {
+	for _, sig := range []syscall.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGABRT, syscall.SIGUSR1, syscall.SIGTERM, syscall.SIGXCPU} {
 		// A signal to the launcher alone comes after each, so a wrong second copy has had its chance.
 		for _, target := range []int{-job.Process.Pid, job.Process.Pid} {
 			if err := syscall.Kill(target, sig); err != nil {

@@ -57,7 +57,7 @@ func (l Launcher[B]) Run(command Command) (Outcome, error) {
 			reports <- r
 		}
 	}()
-	signal.Notify(l.Signals, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGWINCH, unix.SIGTSTP, unix.SIGCONT)
+	signal.Notify(l.Signals, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU, unix.SIGWINCH, unix.SIGTSTP, unix.SIGCONT)
 
 	job := 0
 	for {

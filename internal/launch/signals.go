@@ -17,7 +17,7 @@ func (s signalSet) has(sig syscall.Signal) bool { return s&(1<<(sig-1)) != 0 }
 
 // ending are the signals by which people and programs ask a process to end.
 func ending() []os.Signal {
-	return []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, CancelSignal}
+	return []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGABRT, unix.SIGTERM, CancelSignal}
 }
 
 // Signals catches the signals that would end the launcher, first for its wait and then for its job.
