@@ -9,11 +9,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/pelletier/go-toml/v2"
 
+	"github.com/gpudibs/gpudibs/internal/gpu"
 	"github.com/gpudibs/gpudibs/internal/textfile"
 	"github.com/gpudibs/gpudibs/internal/units"
 )
@@ -95,6 +97,23 @@ type file struct {
 
 const keys = "state_dir, confine, outsider_memory, exclude, default_time, max_time, max_gpus_per_user and admin_group"
 
+// explain shows how a setting is written, where the decoder would speak of Go's types or of bytes.
+func explain(bad *toml.DecodeError, data []byte) error {
+	line, _ := bad.Position()
+	why := strings.TrimPrefix(bad.Error(), "toml: ")
+	lines := strings.Split(string(data), "\n")
+	key, _, _ := strings.Cut(lines[min(max(line, 1), len(lines))-1], "=")
+	key = strings.TrimSpace(key)
+	example := map[string]string{
+		"format": "1", "state_dir": `"/var/tmp/gpudibs"`, "confine": `"auto"`, "outsider_memory": `"2G"`, "exclude": `[0, "0000:2a:00.0"]`,
+		"default_time": `"8h"`, "max_time": `"3d"`, "max_gpus_per_user": "4", "admin_group": `"gpuadmin"`,
+	}[key]
+	if example != "" && slices.ContainsFunc([]string{"cannot decode", "uint16", "unexpected character"}, func(s string) bool { return strings.Contains(why, s) }) {
+		why = fmt.Sprintf("the value of %s cannot be read: write it like %s = %s", key, key, example)
+	}
+	return fmt.Errorf("line %d: %s", line, why)
+}
+
 type (
 	confine  struct{ value Confine }
 	size     struct{ value units.Bytes }
@@ -108,7 +127,9 @@ func (c *confine) UnmarshalText(text []byte) (err error) {
 }
 
 func (s *size) UnmarshalText(text []byte) (err error) {
-	s.value, err = units.ParseSize(string(text))
+	if s.value = 0; string(text) != "0" {
+		s.value, err = units.ParseSize(string(text))
+	}
 	return err
 }
 
@@ -137,15 +158,14 @@ func Parse(data []byte) (Site, error) {
 		return Site{}, fmt.Errorf("line %d: there is no setting %q; the settings are %s", line, strings.Join(unknown.Errors[0].Key(), "."), keys)
 	}
 	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := bad.Position()
-		return Site{}, fmt.Errorf("line %d: %s", line, strings.TrimPrefix(bad.Error(), "toml: "))
+		return Site{}, explain(bad, data)
 	}
 	site := Site{
 		StateDir: f.StateDir, Confine: f.Confine.value, OutsiderMemory: f.OutsiderMemory.value, AdminGroup: f.AdminGroup,
 		DefaultTime: f.DefaultTime.value, MaxTime: f.MaxTime.value, MaxGPUsPerUser: int(f.MaxGPUsPerUser),
 	}
-	for _, gpu := range f.Exclude {
-		site.Exclude = append(site.Exclude, gpu.value)
+	for _, names := range f.Exclude {
+		site.Exclude = append(site.Exclude, gpu.SplitNames(names.value)...)
 	}
 	switch {
 	case err != nil:

@@ -39,6 +39,9 @@ func TestParse(t *testing.T) {
 func TestMistakes(t *testing.T) {
 	for text, want := range map[string]string{
 		"\nmax_tim = '1h'":                     `line 2: there is no setting "max_tim"`,
+		`exclude = "0,1"`:                      "line 1: the value of exclude cannot be read: write it like exclude = [0, ",
+		"\nconfine = off":                      `line 2: the value of confine cannot be read: write it like confine = "auto"`,
+		`max_gpus_per_user = "4"`:              "write it like max_gpus_per_user = 4",
 		"max_time = 3":                         "needs a unit",
 		"\n\nconfine = 'maybe'":                `line 3: "maybe" is not auto`,
 		"outsider_memory = 1G":                 "line 1",

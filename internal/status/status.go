@@ -4,6 +4,7 @@ package status
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -114,6 +115,12 @@ func Gather(machine *job.Machine) (*Report, error) {
 	}
 	g := gatherer{Machine: *machine, occupied: machine.Occupy(snapshot.Running)}
 	report := &Report{Simulated: g.Host.Simulated, Time: time.Now(), GPUs: []GPU{}, Jobs: []Job{}, Lost: []Job{}, Problems: g.Host.Problems}
+
+	for _, name := range g.Site.Exclude {
+		if _, err := g.Host.Find(name); err != nil && len(g.Host.GPUs) > 0 {
+			report.Problems = append(report.Problems, fmt.Sprintf("the site settings exclude %q, which names no GPU here", name))
+		}
+	}
 
 	top, err := g.Queue(snapshot, g.occupied, ledger.Job{})
 	if err != nil {
