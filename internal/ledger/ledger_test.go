@@ -122,6 +122,24 @@ func TestADeadRecordIsLostOnce(t *testing.T) {
 	}
 }
 
+func TestAnAbsentUsersLostJobLeavesTheViewOfOthers(t *testing.T) {
+	defer func(was func() time.Duration) { uptime = was }(uptime)
+	dir := t.TempDir()
+	testenv.Write(t, homeIn(dir), map[string]string{"run.1.bbbbbbbb.0": `{"format":1,"detached":true}`})
+	owner, other := open(t, dir), open(t, dir)
+	other.uid++
+	for _, c := range []struct {
+		reader *Ledger
+		up     time.Duration
+		shown  int
+	}{{other, time.Hour, 1}, {other, 2 * lostShownFor, 0}, {owner, 2 * lostShownFor, 1}} {
+		uptime = func() time.Duration { return c.up }
+		if lost := c.reader.Snapshot(Everything).Lost; len(lost) != c.shown {
+			t.Errorf("%v after the reboot, user %d sees %+v", c.up, c.reader.uid, lost)
+		}
+	}
+}
+
 func TestJunkWedgesNothing(t *testing.T) {
 	dir, victim := t.TempDir(), filepath.Join(t.TempDir(), "victim")
 	must(t, os.WriteFile(victim, []byte("precious"), 0o644))

@@ -74,7 +74,7 @@ func (l *Ledger) Snapshot(depth Depth) Snapshot {
 				}
 			default:
 				l.bury(job, now)
-				if depth == Everything && job.worthShowingLost() && now.Sub(e.lostSince(now)) < lostShownFor {
+				if depth == Everything && job.worthShowingLost() && now.Sub(l.lostSince(e, now)) < lostShownFor {
 					s.Lost = append(s.Lost, job)
 				}
 			}
@@ -170,11 +170,21 @@ func holder(file *os.File, at span) (pid int, held bool) {
 // worthShowingLost leaves out a killed foreground waiter, which held nothing and whose end its user saw.
 func (j Job) worthShowingLost() bool { return j.Detached || !j.Started.IsZero() }
 
-func (e entry) lostSince(now time.Time) time.Time {
+// lostSince counts from when its owner noticed. For others, a reboot has to do: the owner may never return.
+func (l *Ledger) lostSince(e entry, now time.Time) time.Time {
 	if e.kind == kindLost {
 		return e.time
 	}
+	if boot := now.Add(-uptime()); e.folder.uid != l.uid && e.time.Before(boot) {
+		return boot
+	}
 	return now
+}
+
+var uptime = func() time.Duration {
+	var since unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &since) // without it, a lost job only stays in view
+	return time.Duration(since.Nano())
 }
 
 // bury moves a dead job of the caller's to the history. The rename decides who does, if several try.
