@@ -96,6 +96,7 @@ func TestAutoFallsBackToMasksAndSaysSo(t *testing.T) {
 	}{
 		{noNamespaces + "dibs run --gpu-ids 2", 0, "set masks only, so the job can still reach other GPUs: the kernel refuses"},
 		{noNamespaces + "dibs run --gpu-ids 2 --confine on", 125, "cannot be confined"},
+		{"dibs drain 2 --reason x 2>/dev/null; " + noNamespaces + "dibs run --gpu-ids 2 --confine on --wait 20s", 125, "cannot be confined"},
 		{asNobody + "env OMPI_COMM_WORLD_SIZE=2 dibs run --gpu-ids 2", 0, "MPI ranks"},
 		{asNobody + "env SLURM_JOB_ID=1 SLURM_JOB_GPUS=1 dibs run", 0, "tasks of a Slurm job"},
 	} {
@@ -103,6 +104,9 @@ func TestAutoFallsBackToMasksAndSaysSo(t *testing.T) {
 		if result.Code != c.code || !strings.Contains(result.Stderr, c.says) || strings.Count(result.Stderr, "\n") != 1 || (result.Stdout == "0000:43:00.0\n") != (c.code == 0) {
 			t.Errorf("%s: got %+v", c.command, result)
 		}
+	}
+	if result := onRig(t, "mi210", "dibs drain 2 --reason x; "+asNobody+"dibs run --gpu-ids 2 --confine on --wait 50ms -- true"); result.Code != 75 {
+		t.Errorf("a job that can be confined does not wait: %+v", result)
 	}
 	result := onRig(t, "mi210", `ln -s /bin/ls docker; touch run; `+asNobody+`dibs run -- ./docker run /dev/dri | grep -c render`)
 	if want(t, result, "8"); !strings.Contains(result.Stderr, "use `dibs container run`") {

@@ -133,7 +133,9 @@ type Door struct {
 	Command []string
 	// Remote says that the job's GPU processes may not be descendants of its command.
 	Remote bool
-	Start  func(Grant) (Start, error)
+	// Check, if set, refuses before a wait what Start would refuse after it. The grant is an idle machine's.
+	Check func(Grant) error
+	Start func(Grant) (Start, error)
 }
 
 // ExitError is a failure with an exit code of its own.

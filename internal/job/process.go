@@ -1,6 +1,7 @@
 package job
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"os/exec"
@@ -27,7 +28,7 @@ type Process struct {
 
 // Door gives the process to a Run.
 func (p *Process) Door() Door {
-	return Door{Command: p.Args, Remote: usesDaemon(p.Args), Start: p.start}
+	return Door{Command: p.Args, Remote: usesDaemon(p.Args), Check: p.check, Start: p.start}
 }
 
 // Plan is what the job will get.
@@ -130,6 +131,22 @@ func usesDaemon(args []string) bool {
 
 func isEngine(args []string) bool {
 	return usesDaemon(args) || slices.Contains([]string{"apptainer", "singularity", "enroot"}, program(args))
+}
+
+// check spares a job that must be confined, and cannot be, its wait.
+func (p *Process) check(grant Grant) error {
+	plan := access.For(grant.Host, grant.GPUs, access.Isolated)
+	if p.mode(grant) != config.ConfineOn || !p.confines(grant, plan) {
+		return nil
+	}
+	if err := launch.TryHiding(plan.Hide); err != nil {
+		return cannotConfine(err)
+	}
+	return nil
+}
+
+func cannotConfine(why error) error {
+	return fmt.Errorf("the job cannot be confined: %w. With --confine auto it would get masks only", why)
 }
 
 func (p *Process) start(grant Grant) (Start, error) {

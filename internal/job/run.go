@@ -116,15 +116,20 @@ func (r *Run) Preview() (Grant, error) {
 	gpus := seen.mine.GPUs
 	if seen.mine.Cause != queue.None {
 		r.Say(fmt.Sprintf("the job would wait for %s: %s. This is its plan for an idle machine", r.wanted(), r.why(seen)))
-		idle := queue.State{}
-		for _, g := range r.Host.GPUs.Where(func(g gpu.GPU) bool { return g.Fault == "" }) {
-			idle.Rooms = append(idle.Rooms, queue.Room{GPU: g, Capacity: g.Memory})
-		}
-		gpus = r.job.Request.Choose(idle.Slots(nil))
+		gpus = r.whenIdle()
 	}
 	grant := r.grant(gpus)
 	grant.DryRun = true
 	return grant, nil
+}
+
+// whenIdle gives the GPUs that the job would get if it were alone.
+func (r *Run) whenIdle() gpu.List {
+	idle := queue.State{}
+	for _, g := range r.Host.GPUs.Where(func(g gpu.GPU) bool { return g.Fault == "" }) {
+		idle.Rooms = append(idle.Rooms, queue.Room{GPU: g, Capacity: g.Memory})
+	}
+	return r.job.Request.Choose(idle.Slots(nil))
 }
 
 func (r *Run) grant(gpus gpu.List) Grant {
@@ -185,7 +190,7 @@ func (r *Run) launch(start Start, gpus gpu.List) (launch.Outcome, error) {
 	outcome, err := run(start.Command)
 	if refused, ok := errors.AsType[*launch.ConfineError](err); ok {
 		if start.Unconfined == nil {
-			return outcome, fmt.Errorf("the job cannot be confined: %w. With --confine auto it would get masks only", err)
+			return outcome, cannotConfine(err)
 		}
 		return run(start.Unconfined(refused.Reason))
 	}

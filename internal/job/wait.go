@@ -54,7 +54,13 @@ func (r *Run) acquire() (gpu.List, error) {
 			return nil, &ExitError{CodeNotGranted, fmt.Errorf("%s not granted within %s: %s", r.wanted(), units.FormatDuration(r.options.Wait), r.why(seen))}
 		}
 		if !racing {
-			if first := r.record == nil; r.enqueue(seen) && first {
+			first := r.record == nil
+			if first && r.door.Check != nil {
+				if err := r.door.Check(r.grant(r.whenIdle())); err != nil {
+					return nil, err
+				}
+			}
+			if r.enqueue(seen) && first {
 				continue // a job may have joined the line between the look and the record
 			}
 		}

@@ -74,6 +74,9 @@ func Keep[B any](adopt func(B) Tenant) int {
 			return CodeFailed
 		}
 	}
+	if k.Path == "" { // TryHiding has its answer
+		return 0
+	}
 	signals := catch(o.Ignored)
 	k.tenant = adopt(o.Brief)
 	if k.start() {

@@ -92,6 +92,20 @@ func (l Launcher[B]) Run(command Command) (Outcome, error) {
 	}
 }
 
+// TryHiding reports whether a job could be confined, by starting a keeper that has nothing to run.
+func TryHiding(nodes []string) error {
+	keeper, line, err := Launcher[struct{}]{}.startKeeper(Command{Hide: nodes})
+	if err != nil {
+		return err
+	}
+	defer line.Close()
+	defer await(keeper)
+	if r := (report{}); json.NewDecoder(line).Decode(&r) == nil && r.Unconfined != "" {
+		return &ConfineError{r.Unconfined}
+	}
+	return nil
+}
+
 func (l Launcher[B]) startKeeper(command Command) (pid int, line *os.File, err error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
