@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"runtime"
 	"strings"
 	"testing"
@@ -171,6 +172,22 @@ func TestMessages(t *testing.T) {
 		got := one(t, "epoch 1\n"+s.log+"\nbye\n")
 		if got.ID != s.id || !strings.Contains(got.Meaning+"\n"+got.Fix, s.says) || got.Fix == "" {
 			t.Errorf("%.200q\ngives %+v\nwant %s, saying %q", s.log, got.Diagnosis, s.id, s.says)
+		}
+	}
+}
+
+// The files are what e2e/gpu's programs wrote on an H100.
+func TestRealLogs(t *testing.T) {
+	for name, want := range map[string]string{
+		"contexts": cause.ContextExhaustion, "frag": cause.MemoryFragmented,
+		"torch-exhausted": cause.MemoryExhausted, "torch-fragmented": cause.MemoryFragmented,
+	} {
+		log, err := os.ReadFile("testdata/" + name + ".txt")
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := one(t, string(log)); got.ID != want {
+			t.Errorf("%s gives %+v, want %s", name, got, want)
 		}
 	}
 }
