@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -108,15 +107,11 @@ func describeOutsider(holder gpu.Process, lineage []int) Outsider {
 
 // age is 0 where it cannot be read.
 func age(pid int) time.Duration {
-	const startField, tick = 19, 10 * time.Millisecond // after the name; USER_HZ is 100 on every port
-	data, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	fields := strings.Fields(string(data[strings.LastIndexByte(string(data), ')')+1:]))
 	var now unix.Timespec
-	if len(fields) <= startField || unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) != nil {
-		return 0
+	if stat, found := proc.Read(pid); found && unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) == nil {
+		return time.Duration(now.Nano()) - stat.Started
 	}
-	ticks, _ := strconv.ParseInt(fields[startField], 10, 64)
-	return time.Duration(now.Nano()) - time.Duration(ticks)*tick
+	return 0
 }
 
 func (o Outsider) String() string {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // Stat is a process's place in the tree.
@@ -19,6 +20,7 @@ type Stat struct {
 	Name        string
 	State       byte
 	Threads     int
+	Started     time.Duration // after the machine's boot
 }
 
 // Stopped reports whether a signal or a debugger has stopped the process.
@@ -35,12 +37,16 @@ func Read(pid int) (Stat, bool) {
 		return Stat{}, false
 	}
 	fields := strings.Fields(string(data[shut+1:]))
-	if len(fields) < 18 {
+	if len(fields) < 20 {
 		return Stat{}, false
 	}
 	parent, err := strconv.Atoi(fields[1])
 	threads, _ := strconv.Atoi(fields[17])
-	return Stat{PID: pid, Parent: parent, Name: string(data[open+1 : shut]), State: fields[0][0], Threads: threads}, err == nil
+	const tick = 10 * time.Millisecond // USER_HZ is 100 on every port
+	ticks, _ := strconv.ParseInt(fields[19], 10, 64)
+	return Stat{
+		PID: pid, Parent: parent, Name: string(data[open+1 : shut]), State: fields[0][0], Threads: threads, Started: time.Duration(ticks) * tick,
+	}, err == nil
 }
 
 // Lineage lists a process and then its ancestors, nearest first.
