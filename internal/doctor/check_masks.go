@@ -35,7 +35,9 @@ func checkMasks(e *exam) (v verdict) {
 		}
 		runtime := runtimeOf(vendor)
 		review := e.reviewMasks(runtime, e.masks)
-		if vendor == gpu.AMD {
+		switch {
+		case review.advice != "": // no mask is to be changed
+		case vendor == gpu.AMD:
 			// OpenCL's mask is mended along with HIP's. Few jobs use it, so alone it is no error.
 			openCL := e.reviewMasks(OpenCL, review.fixed)
 			if review.fixed = openCL.fixed; review.severity == "" && openCL.severity != "" {
@@ -43,7 +45,7 @@ func checkMasks(e *exam) (v verdict) {
 				review.severity = finding.Warning
 			}
 			e.suitFrameworks(&review)
-		} else {
+		default:
 			e.reviewCUDAHabits(&review)
 		}
 		if review.severity != "" {
@@ -132,7 +134,7 @@ func (e *exam) suitFrameworks(review *maskReview) {
 	case rocr != "" && hip == "":
 		review.note(finding.Info, "These masks select what they should, but Ray refuses ROCR_VISIBLE_DEVICES without HIP_VISIBLE_DEVICES.")
 	}
-	if review.severity == "" || review.advice == askSlurm {
+	if review.severity == "" {
 		return
 	}
 	listed := visibility.HIP(e.Host, review.fixed, e.rocm).GPUs

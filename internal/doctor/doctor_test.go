@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"bytes"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -149,9 +150,6 @@ func TestChecks(t *testing.T) {
 			s.Process.Environ = []string{"SLURM_JOB_ID=7"}
 			s.keep(gpu.Refused)
 		}), cause.DevicePermission, finding.Error, "\nsrun --gres"},
-		{"no grant, by the task prolog", amd, func(s *Scene) {
-			s.Process.Environ = access.For(s.Host, nil, access.Open).Environ([]string{"SLURM_JOB_ID=7"})
-		}, cause.StackedMasks, finding.Error, "\nsrun --gres"},
 		{"apptainer --contain", amd, on(process.Apptainer, func(s *Scene) { s.keep(gpu.Missing) }), cause.DevicePermission, finding.Error, "apptainer exec --rocm"},
 		{"quotes that HIP drops", amd, func(s *Scene) { s.Process.Environ = []string{`CUDA_VISIBLE_DEVICES="0"`} }, cause.StackedMasks, finding.Warning, "CUDA_VISIBLE_DEVICES=0"},
 		{"a grant", nvidia, func(s *Scene) { s.keep(gpu.Refused, 3) }, cause.DevicePermission, finding.Info, "count from 0"},
@@ -214,6 +212,21 @@ func TestChecks(t *testing.T) {
 				t.Errorf("checks: %+v", report.Checks)
 			}
 		})
+	}
+}
+
+func TestAJobWithoutGPUsIsNotSentToAnothers(t *testing.T) {
+	for _, machine := range []string{"mi210x8", "h100x8"} {
+		s := healthy(machine)
+		for _, environ := range [][]string{
+			access.For(s.Host, nil, access.Open).Environ([]string{"SLURM_JOB_ID=7"}),
+			{"ROCR_VISIBLE_DEVICES=NoDevFiles", "CUDA_VISIBLE_DEVICES=NoDevFiles", "GPU_DEVICE_ORDINAL=NoDevFiles"},
+		} {
+			s.Process.Environ = environ
+			if fix := expect(t, Judge(s), cause.StackedMasks, finding.Error).Fix; fix != askSlurm {
+				t.Errorf("%s, %q: the fix is %q", machine, environ, fix)
+			}
+		}
 	}
 }
 
@@ -304,6 +317,13 @@ func TestALogIsJoinedWithTheChecks(t *testing.T) {
 
 	s.Host = &gpu.Host{}
 	expect(t, withLog(t, s, "all is well"), cause.LogNotRecognised, finding.Info)
+}
+
+func TestAge(t *testing.T) {
+	// The bound only tells this process's age from the machine's, or from a wrong field.
+	if young, old := age(os.Getpid()), age(os.Getppid()); young <= 0 || young > time.Hour || old < young-time.Second {
+		t.Errorf("this test is %s old, and its parent %s", young, old)
+	}
 }
 
 func TestProbeResults(t *testing.T) {
