@@ -28,6 +28,13 @@ func TestVRAMKeepsEveryWordUnderStress(t *testing.T) {
 	t.Log(vramRun(t, "--gpu-memory 6G", vramProgram(t, "vram_stress"), "10"))
 }
 
+func TestVRAMNamesALimitOnAddresses(t *testing.T) {
+	said := vramRun(t, "--defrag", "sh", "-c", `ulimit -v 16777216; "$0" 1 2>&1 && echo works; true`, vramProgram(t, "vram_stress"))
+	if !strings.Contains(said, "works") && !strings.Contains(said, "address space ran out") {
+		t.Error(said)
+	}
+}
+
 func TestVRAMBehavesAsTheDriverDoes(t *testing.T) {
 	program := vramProgram(t, "vram_semantics")
 	testenv.Must(t, exec.Command(program))

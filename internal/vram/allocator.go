@@ -295,8 +295,9 @@ func (a *Allocator) Trim(keep uint64) {
 		}
 	}
 	a.unreserve()
-	if keep == 0 {
-		a.policy = policy{room: a.room, peak: a.stats.Live}
+	a.roomAge = 0 // whoever asked is about to use the room
+	if keep == 0 && a.stats.Live < a.peak/4 {
+		a.policy = policy{room: a.room, peak: a.stats.Live} // a new phase, which may need less care
 	}
 }
 

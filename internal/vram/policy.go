@@ -9,7 +9,7 @@ import "math/bits"
 type policy struct {
 	room     uint64 // what the driver could still give
 	roomAge  int    // slow requests until it is asked again
-	peak     uint64 // of live bytes, since the last full trim
+	peak     uint64 // of live bytes, in this phase of the program
 	stranded uint64 // the most free bytes seen inside large pages that also hold live data
 	tight    bool
 }

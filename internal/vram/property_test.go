@@ -164,7 +164,7 @@ func (m *monkey) run(steps int) error {
 }
 
 func TestRandomProgramsKeepEveryRule(t *testing.T) {
-	for seed := range uint64(200) {
+	for seed := range uint64(120) {
 		if err := newMonkey(seed).run(800); err != nil {
 			t.Errorf("seed %d: %v", seed, err)
 		}

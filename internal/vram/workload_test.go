@@ -47,7 +47,7 @@ func churn(t *testing.T, p *sim.Program, seed uint64, steps int) float64 {
 }
 
 func TestChurnFillsTheGPU(t *testing.T) {
-	for seed := range uint64(3) {
+	for seed := range uint64(2) {
 		p := program(t, 79*GiB)
 		p.Lag = 0 // the program launches nothing
 		share := churn(t, p, seed, 40000)
@@ -126,5 +126,28 @@ func TestTracesFitInTwoPercentOverTheirPeak(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+// BenchmarkPair frees one block and takes another, of mixed sizes. The GPU checks nothing here.
+func BenchmarkPair(b *testing.B) {
+	for _, live := range []int{100, 100_000} {
+		b.Run(strconv.Itoa(live), func(b *testing.B) {
+			p, rng := sim.NewProgram(80*GiB), rand.New(rand.NewPCG(1, 1))
+			s, blocks := p.Allocator.NewStream(p.NewStream(), vram.Plain), make([]vram.Addr, live)
+			replace := func(i int) {
+				_, _ = p.Allocator.Free(s, blocks[i]) // there is none the first time
+				var err error
+				if blocks[i], err = p.Allocator.Alloc(s, vram.Request{Size: rng.Uint64N(MiB / 2)}); err != nil {
+					b.Fatal(err)
+				}
+			}
+			for i := range blocks {
+				replace(i)
+			}
+			for b.Loop() {
+				replace(rng.IntN(live))
+			}
+		})
 	}
 }

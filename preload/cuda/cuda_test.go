@@ -91,7 +91,8 @@ const (
 
 func TestDefrag(t *testing.T) {
 	scenarios(t, defrag, "", "frag", "frag_in_own_pool", "waits_only_when_full", "by_lookup", "frees_of_every_kind", "scratch_space",
-		"pool_attributes", "gives_back", "last_resort", "capture", "two_devices", "outlives_its_context", "threads", "forks", "signals")
+		"pool_attributes", "gives_back", "last_resort", "capture", "two_devices", "outlives_its_context", "threads", "forks", "signals",
+		"limits_stay", "context_made_unseen")
 	scenarios(t, defrag, "dibs: .*address space ran out.*ulimit -v.*\n", "few_addresses")
 }
 
@@ -110,6 +111,7 @@ func TestBudget(t *testing.T) {
 			scenarios(t, options, refusal+"dibs: .* 10 contexts hold about 1000 MiB.*--share-contexts.*\n", "contexts_count")
 		})
 	}
+	scenarios(t, inject.Options{Budget: limit, Defrag: true}, "", "a_busy_process_gives_back")
 	scenarios(t, inject.Options{Budget: 50 * units.MiB}, "dibs: .*100 MiB.*50 MiB.*\n", "no_room_for_a_context")
 }
 
@@ -147,6 +149,16 @@ func TestTrace(t *testing.T) {
 	}
 }
 
+func TestDibsRunLoadsTheEngine(t *testing.T) {
+	env := []string{"PATH=" + os.Getenv("PATH"), "LD_LIBRARY_PATH=" + rig, "DIBS_SIM=h100x8", "DIBS_STATE_DIR=" + t.TempDir(), "DIBS_CONFIG=" + os.DevNull}
+	for flags, name := range map[string]string{
+		"--defrag": "frag", "--gpu-memory 1000M": "reports_the_budget", "--share-contexts": "a_context_for_each_thread",
+	} {
+		args := slices.Concat([]string{testenv.Built(t, "bin/dibs"), "run"}, strings.Fields(flags), []string{"--", scenario(), name})
+		expect(t, run(t, env, args...), "dibs: .simulated.*\n")
+	}
+}
+
 func TestAScriptThatResetsTheLibraryPathKeepsTheShim(t *testing.T) {
 	expect(t, run(t, environment(t, defrag, ""), "sh", "-c", `LD_LIBRARY_PATH= "$0" frag`, scenario()), "")
 }
@@ -170,7 +182,7 @@ func TestProgramsThatDislikePreloadingStillStart(t *testing.T) {
 			program := filepath.Join(t.TempDir(), "true")
 			build := exec.Command("sh", "-c", `echo 'int main(void) { return 0; }' | `+compiler+` -o "$0" -x c - && "$0"`, program)
 			if out, err := build.CombinedOutput(); err != nil {
-				t.Skipf("no such program can be made here: %s", out)
+				testenv.Missing(t, "no such program can be made here: %s", out)
 			}
 			expect(t, run(t, environment(t, defrag, ""), program), "")
 		})

@@ -119,6 +119,15 @@ static void graphs(cudaStream_t s) {
   OK(cudaDeviceGraphMemTrim(0));
 }
 
+// The engine tells streams apart by their ids, since one handle stands for every thread's own.
+static void streamIds() {
+  unsigned long long ids[3];
+  OK(cudaStreamGetId(cudaStreamPerThread, &ids[0]));
+  for (int i : {1, 2})
+    std::thread([&] { OK(cudaStreamGetId(cudaStreamPerThread, &ids[i])); }).join();
+  IS(ids[0] != ids[1] && ids[1] != ids[2] && ids[0] != ids[2], true);
+}
+
 static void exportable(cudaStream_t s) {
   void *p;
   cudaMemPoolPtrExportData data;
@@ -204,6 +213,7 @@ int main(int argc, char **argv) {
   spin<<<1, 1, 0, s>>>(1);
   pointers(s);
   graphs(s);
+  streamIds();
   exportable(s);
   givesBack(s);
   outlivesReset(s);

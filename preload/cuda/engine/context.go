@@ -248,6 +248,12 @@ func (e *engine) releasePrimary(c *call) result {
 	}
 	d.creating.Lock()
 	defer d.creating.Unlock()
+	if d.primary == nil && d.primaryActive() { // it came to life by a way that we do not see
+		if h, r := ask[handle](cu.retainPrimary, 0, uintptr(d.ordinal)); r == success {
+			d.primary = d.addContext(h)
+			cu.releasePrimary.call(uintptr(d.ordinal))
+		}
+	}
 	if d.primary == nil {
 		return c.forward()
 	}

@@ -120,7 +120,7 @@ func (p *contextParams) ordinary() bool { return p == nil || p.affinities == 0 &
 var cu struct {
 	deviceCount, deviceAttribute, deviceUUID, deviceAddress, deviceTotal, devicePool function
 	currentContext, contextDevice, pushContext, popContext, syncContext              function
-	destroyContext, primaryState, releasePrimary, contextOfGreen                     function
+	destroyContext, primaryState, retainPrimary, releasePrimary, contextOfGreen      function
 	streamContext, streamID, queryStream, syncStream, waitEvent, isCapturing         function
 	createEvent, recordEvent, queryEvent, destroyEvent                               function
 	info, granularity, create, release, reserve, unreserve                           function
@@ -143,6 +143,7 @@ func loadDriver(l library) {
 		"cuCtxSynchronize":              &cu.syncContext,
 		"cuCtxDestroy_v2":               &cu.destroyContext,
 		"cuDevicePrimaryCtxGetState":    &cu.primaryState,
+		"cuDevicePrimaryCtxRetain":      &cu.retainPrimary,
 		"cuDevicePrimaryCtxRelease_v2":  &cu.releasePrimary,
 		"cuCtxFromGreenCtx":             &cu.contextOfGreen,
 		"cuStreamGetCtx":                &cu.streamContext,

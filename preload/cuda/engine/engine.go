@@ -9,6 +9,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -84,6 +85,9 @@ func newEngine(gates *atomic.Uint32) *engine {
 }
 
 func (e *engine) start() {
+	// Each thread in a hook needs one of Go's processors, however few CPUs the job has. Each processor
+	// may also cost a thread for the collector, however many it has.
+	runtime.GOMAXPROCS(16)
 	if e.defrag {
 		e.open(gateDefrag)
 	}

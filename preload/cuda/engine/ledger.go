@@ -70,10 +70,11 @@ func (d *device) overBudget() bool {
 	return a != nil && a.Used(d.key) > a.Limit()
 }
 
-// wanted reports whether the budget is nearly spent, and shared with other processes.
+// wanted reports whether other processes of the job may need our free pages: the budget is nearly
+// spent, or those pages are most of what it could offer. It needs d.mu.
 func (d *device) wanted() bool {
 	a := d.engine.account
-	return a != nil && d.allowed() < uint64(a.Limit())/8 && a.Own(d.key) < a.Used(d.key)
+	return a != nil && d.allowed() < max(uint64(a.Limit())/8, d.allocator.Spare()) && a.Own(d.key) < a.Used(d.key)
 }
 
 // refuse tells the user that a request does not fit in the budget.

@@ -46,10 +46,19 @@ func (d *device) addPool(h handle, props poolProps) *pool {
 	return e.pools[h]
 }
 
+// checkAddresses explains the failure of a call that makes a pool, for which the driver reserves more
+// addresses than the GPU has memory.
+func (d *device) checkAddresses(r result) result {
+	if d != nil && r == outOfMemory && !addressesLeft(d.total) {
+		d.engine.sayOnce(outOfAddresses)
+	}
+	return r
+}
+
 // currentPool asks which pool cuMemAllocAsync uses. One that we did not see made is the default.
 func (d *device) currentPool() *pool {
 	h, r := ask[handle](cu.devicePool, 0, uintptr(d.ordinal))
-	if r != success {
+	if d.checkAddresses(r) != success {
 		return nil
 	}
 	p := d.addPool(h, poolProps{kind: allocationPinned})
@@ -58,18 +67,25 @@ func (d *device) currentPool() *pool {
 }
 
 func (e *engine) createPool(c *call) result {
-	r := c.forward()
-	if props := pointer[poolProps](c, 1); r == success && e.deviceAt(props.location) != nil {
-		e.deviceAt(props.location).addPool(*pointer[handle](c, 0), *props)
+	if props := pointer[poolProps](c, 1); props != nil {
+		return e.deviceAt(props.location).notePool(c, *props)
 	}
-	return r
+	return c.forward()
 }
 
 // poolOf is any call that returns the default or the current pool of a location.
 func (e *engine) poolOf(c *call, at *location, kind int32) result {
-	r := c.forward()
-	if r == success && e.deviceAt(*at) != nil {
-		e.deviceAt(*at).addPool(*pointer[handle](c, 0), poolProps{kind: kind})
+	if at != nil {
+		return e.deviceAt(*at).notePool(c, poolProps{kind: kind})
+	}
+	return c.forward()
+}
+
+// notePool forwards a call that returns a pool. With a nil device, it is one of host memory.
+func (d *device) notePool(c *call, props poolProps) result {
+	r := d.checkAddresses(c.forward())
+	if r == success && d != nil {
+		d.addPool(*pointer[handle](c, 0), props)
 	}
 	return r
 }
@@ -248,9 +264,6 @@ func (e *engine) setPoolAccess(c *call) result {
 func (p *pool) allocInDriver(c *call, size uint64) result {
 	d := p.device
 	if d.engine.account == nil {
-		if r := c.forward(); r != outOfMemory {
-			return r
-		}
 		return d.take(0, c.forward)
 	}
 	for range 2 {

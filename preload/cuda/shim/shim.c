@@ -164,6 +164,10 @@ static void start(void) {
   const char *slash = dladdr(&link_, &self) ? strrchr(self.dli_fname, '/') : NULL;
   snprintf(path, sizeof path, "%.*s" DIBS_ENGINE, slash ? (int)(slash + 1 - self.dli_fname) : 0, slash ? self.dli_fname : "");
 
+  // Go raises this limit as it starts, which a program that uses select would not survive.
+  struct rlimit files;
+  getrlimit(RLIMIT_NOFILE, &files);
+
   // The engine's threads inherit this mask, and so leave the program's signals to the program.
   sigset_t all, before;
   sigfillset(&all);
@@ -180,6 +184,7 @@ static void start(void) {
   link_.driver = dlopen(DIBS_DRIVER, RTLD_LAZY | RTLD_NOLOAD);
   pthread_atfork(NULL, NULL, leave_in_child);
   start_engine(&link_);
+  setrlimit(RLIMIT_NOFILE, &files);
   atexit(stop_at_exit);
 }
 

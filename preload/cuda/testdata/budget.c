@@ -156,6 +156,30 @@ SCENARIO(two_processes) {
   take(900, s);
 }
 
+SCENARIO(hoarder) {
+  stream s = start();
+  OK(cuMemFreeAsync(take(700, s), s));
+  putchar('!'), fflush(stdout);
+  for (int i = 0; i < 30000; i++, usleep(2000)) // never idle
+    OK(cuMemFreeAsync(take(2, s), s));
+}
+
+SCENARIO(a_busy_process_gives_back) {
+  stream s = start();
+  int ends[2];
+  char sign;
+  OK(pipe(ends));
+  pid_t other = fork();
+  if (!other)
+    _exit(dup2(ends[1], 1) < 0 || execl(self, self, "hoarder", NULL));
+  close(ends[1]);
+  IS(read(ends[0], &sign, 1), 1);
+  EVENTUALLY(free_mib() >= 790);
+  take(700, s);
+  IS(waitpid(other, NULL, WNOHANG), 0);
+  kill(other, SIGKILL);
+}
+
 SCENARIO(traced) {
   stream s = start();
   ptr plain, pooled = take(3, s);

@@ -305,6 +305,28 @@ SCENARIO(signals) {
   }
 }
 
+SCENARIO(limits_stay) {
+  struct rlimit files;
+  OK(getrlimit(RLIMIT_NOFILE, &files));
+  files.rlim_cur = 200;
+  OK(setrlimit(RLIMIT_NOFILE, &files));
+  take(10, start());
+  OK(getrlimit(RLIMIT_NOFILE, &files));
+  IS(files.rlim_cur, 200);
+}
+
+SCENARIO(context_made_unseen) {
+  context c;
+  __typeof__(&cuDevicePrimaryCtxRetain) retain = dlsym(dlopen("libdibs-cuda-driver.so", RTLD_NOW), "cuDevicePrimaryCtxRetain");
+  OK(cuInit(0));
+  OK(retain(&c, 0));
+  OK(cuCtxSetCurrent(c));
+  stream s = new_stream();
+  OK(cuMemFreeAsync(take(1000, s), s));
+  OK(cuDevicePrimaryCtxRelease_v2(0));
+  EVENTUALLY(standin_used(0) == 0); // without a query of the dead stream
+}
+
 SCENARIO(few_addresses) {
   stream s = start();
   size_t pages;
