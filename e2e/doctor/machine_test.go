@@ -144,7 +144,11 @@ func TestLimits(t *testing.T) {
 	f := r.doctor(t, limit+allocate+" >job.log 2>&1 || "+examine+" --log job.log").has(t, cause.AddressSpaceLimit, finding.Error, "could not reserve", "limited to 16 GiB")
 	succeeds(t, r.run(t, limit+firstLine(f.Fix)+"; "+allocate))
 
-	r.doctor(t, "mkdir /dev/infiniband; touch /dev/infiniband/uverbs0; ulimit -l 64; "+asNobody+examine).has(t, cause.LockedMemoryLimit, finding.Warning, "64 KiB")
+	// Apptainer keeps the shell's limits, so its fix is the shell's even where this test runs in Docker.
+	const lockLimit = `echo 'char b[1 << 20]; int main() { return mlock(b, sizeof b) != 0; }' | gcc -w -include sys/mman.h -xc -o lock -; ulimit -S -l 64; `
+	fails(t, r.run(t, lockLimit+asNobody+"./lock"))
+	f = r.doctor(t, "mkdir /dev/infiniband; touch /dev/infiniband/uverbs0; "+lockLimit+asNobody+examine, "APPTAINER_CONTAINER=image").has(t, cause.LockedMemoryLimit, finding.Warning, "64 KiB")
+	succeeds(t, r.run(t, lockLimit+firstLine(f.Fix)+"; "+asNobody+"./lock && echo ok"))
 	r.doctor(t, "mount -t tmpfs -o size=64m shm /dev/shm; "+examine).has(t, cause.SmallShm, finding.Warning, "64 MiB")
 }
 

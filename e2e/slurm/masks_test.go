@@ -66,7 +66,7 @@ func TestTaskProlog(t *testing.T) {
 		expectCure(t, probe)
 		expect(t, "CUDA_VISIBLE_DEVICES=7 srun "+probe, noDevice)
 		// Whether a cgroup or the masks keep the GPUs from a job that has none, the cure is to ask for one.
-		expect(t, "srun dibs doctor --timeout 60s | grep -A9 ^error | grep -o 'fix: .*'", "fix: srun --gres=gpu:1 COMMAND")
+		expect(t, "$(srun dibs doctor --timeout 60s | grep -A9 ^error | sed -n 's/.*fix: \\(srun .*\\)COMMAND/\\1/p') "+probe, gpusAt(1))
 		expect(t, "srun --gpus=2 dibs doctor --timeout 60s | tail -n 1", "0 errors, 0 warnings")
 		expect(t, "HIP_VISIBLE_DEVICES=7 srun --gpus=1 "+probe, gpusAt(1))
 		expect(t, "srun -l -n2 --gpus-per-task=2 "+probe+" | sort", "0: "+gpusAt(1, 2)+"\n1: "+gpusAt(3, 4))

@@ -35,7 +35,7 @@ func checkLockedMemory(e *exam) (v verdict) {
 	const usual, enoughForRDMA = 8 * units.MiB, units.GiB
 	limit := e.Process.LockedMemory
 	fix := e.remedy(remedies{
-		host:       "ulimit -l unlimited\nIf the shell refuses, raise memlock in /etc/security/limits.conf, or LimitMEMLOCK in slurmd's unit.",
+		host:       "ulimit -S -l \"$(ulimit -H -l)\"\nIf that is still too little, raise memlock in /etc/security/limits.conf, or LimitMEMLOCK in slurmd's unit.",
 		kubernetes: "Add IPC_LOCK to the container's securityContext.capabilities.",
 	}.withFlags("--ulimit memlock=-1"))
 	switch {
