@@ -40,6 +40,7 @@ type keeper struct {
 	witness  *witness
 
 	command, after int // PIDs, or 0 once reaped
+	afterFailed    bool
 	outcome        Outcome
 	stopping       time.Time // when SIGTERM was sent to all
 	dismissed      bool      // the launcher has gone, or may
@@ -206,7 +207,7 @@ func (k *keeper) reap() bool {
 			case pid == k.command:
 				k.wakeLauncher()
 			case pid == k.after && ended:
-				k.after, afterEnded = 0, true
+				k.after, afterEnded, k.afterFailed = 0, true, exitCode(status) != 0
 			case k.witness != nil && pid == k.witness.pid && ended:
 				k.witness = nil
 			}
@@ -217,7 +218,7 @@ func (k *keeper) reap() bool {
 			k.startAfter()
 		}
 		if !commandEnded && !afterEnded {
-			return left
+			return left && (k.command != 0 || k.after != 0 || !k.trustsAfter() || len(k.targets()) > 0)
 		}
 		if k.after == 0 {
 			k.in(settleTime, k.leftovers)
@@ -231,13 +232,16 @@ func (k *keeper) startAfter() {
 	}
 	var err error
 	if k.after, err = k.Command.startAfter(); err != nil {
+		k.afterFailed = true
 		k.voice.say(err.Error())
 	}
 }
 
+func (k *keeper) trustsAfter() bool { return len(k.After) > 0 && !k.afterFailed }
+
 // leftovers deals with the processes that outlive the command.
 func (k *keeper) leftovers() {
-	left := living()
+	left := k.targets()
 	switch {
 	case !k.stopping.IsZero():
 	case len(left) == 0: // they fork and exit too fast to be seen
@@ -279,7 +283,7 @@ func (k *keeper) kill() {
 	k.in(patience, k.kill)
 }
 
-// targets are the job's processes, without the keeper's own helpers.
+// targets are the job's processes, without the keeper's own helpers or an engine's.
 func (k *keeper) targets() []proc.Stat {
 	spared := map[int]bool{k.after: true}
 	if k.witness != nil {
@@ -287,7 +291,10 @@ func (k *keeper) targets() []proc.Stat {
 	}
 	var targets []proc.Stat
 	for _, p := range living() {
-		if spared[p.PID] = spared[p.PID] || spared[p.Parent]; !spared[p.PID] {
+		if spared[p.PID] = spared[p.PID] || spared[p.Parent]; spared[p.PID] {
+			continue
+		}
+		if !k.trustsAfter() || !enginesOwn(p.PID, k.command, k.group) {
 			targets = append(targets, p)
 		}
 	}

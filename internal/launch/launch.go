@@ -48,6 +48,8 @@ type Command struct {
 	// Linger lets what the command leaves behind run on.
 	Linger bool
 	// After is run once the command has ended, for whatever reason. The job lasts until it returns.
+	// Its success vouches for the processes that have left the command's group, which are then left
+	// alone: they are an engine's, and other containers may have come to share them.
 	After Words
 }
 

@@ -151,28 +151,37 @@ func (l Launcher[B]) takeOver(command Command, job int, strangers []proc.Stat) O
 			return false
 		})
 	}
-	signalAll(ours(), unix.SIGTERM)
-	// One look can miss a process that forks and exits meanwhile, so it takes two that find nothing.
-	for deadline, empty := time.Now().Add(Grace), 0; empty < 2; time.Sleep(10 * time.Millisecond) {
-		left := ours()
-		if empty++; len(left) > 0 {
-			empty = 0
-		}
-		if time.Now().After(deadline) {
-			signalAll(left, unix.SIGKILL)
-		}
-		reap(func(pid int, status unix.WaitStatus) {
-			if pid == job && (status.Exited() || status.Signaled()) {
-				outcome.Code = exitCode(status)
+	end := func(these func() []proc.Stat) {
+		signalAll(these(), unix.SIGTERM)
+		// One look can miss a process that forks and exits meanwhile, so it takes two that find nothing.
+		for deadline, empty := time.Now().Add(Grace), 0; empty < 2; time.Sleep(10 * time.Millisecond) {
+			left := these()
+			if empty++; len(left) > 0 {
+				empty = 0
 			}
-		})
+			if time.Now().After(deadline) {
+				signalAll(left, unix.SIGKILL)
+			}
+			reap(func(pid int, status unix.WaitStatus) {
+				if pid == job && (status.Exited() || status.Signaled()) {
+					outcome.Code = exitCode(status)
+				}
+			})
+		}
 	}
+	vouched := false
 	if len(command.After) > 0 {
+		end(func() []proc.Stat {
+			return slices.DeleteFunc(ours(), func(p proc.Stat) bool { return enginesOwn(p.PID, job, unix.Getpgrp()) })
+		})
 		if pid, err := command.startAfter(); err != nil {
 			l.Say(err.Error())
 		} else {
-			await(pid)
+			vouched = exitCode(await(pid)) == 0
 		}
+	}
+	if !vouched {
+		end(ours)
 	}
 	l.Release(outcome)
 	return outcome

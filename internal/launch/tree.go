@@ -102,6 +102,12 @@ func (c Command) startAfter() (int, error) {
 	return start(path, c.After, c.Env)
 }
 
+// enginesOwn reports whether a process is one that Command.After answers for.
+func enginesOwn(pid, command, group int) bool {
+	theirs, err := unix.Getpgid(pid)
+	return err == nil && pid != command && theirs != group
+}
+
 // Inheritable lists the descriptors beyond the standard streams that a child would inherit.
 func Inheritable() []int {
 	var fds []int

@@ -1,0 +1,66 @@
+package launch
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/gpudibs/gpudibs/internal/proc"
+)
+
+// A launcher gives up its streams and reaps every child, so it gets a process of its own.
+const launcherName = "launcher"
+
+type nobody struct{}
+
+func (nobody) Watch(func(string)) {}
+func (nobody) Release(Outcome)    {}
+
+func TestMain(m *testing.M) {
+	if os.Args[0] == KeeperName {
+		os.Exit(Keep(func(struct{}) Tenant { return nobody{} }))
+	}
+	if os.Args[0] == launcherName {
+		launcher := Launcher[struct{}]{Release: func(Outcome) {}, Signals: CatchSignals(), Say: func(string) {}}
+		if _, err := launcher.Run(Command{Path: "/bin/sh", Args: Words{"sh", "-c", os.Args[1]}, Env: os.Environ(), After: os.Args[2:]}); err != nil {
+			os.Exit(CodeFailed)
+		}
+		os.Exit(0)
+	}
+	os.Exit(m.Run())
+}
+
+func TestAnEnginesHelpersOutliveTheJobOnlyIfAfterSucceeds(t *testing.T) {
+	// It starts a daemon and a plain child, and goes on once the keeper has left its group.
+	const engine = `setsid sh -c 'echo $$ >helper; exec sleep 60' >&- 2>&- &
+sleep 60 & echo $! >child
+until [ -s helper ] && [ "$(cut -d' ' -f5 /proc/$PPID/stat)" = $PPID ]; do sleep 0.01; done
+`
+	for name, end := range map[string]string{"exit": "exit", "cancel": "kill -40 $PPID; wait", "keeper killed": "kill -9 $PPID; wait"} {
+		for after, spared := range map[string]bool{"true": true, "false": false} {
+			t.Run(name+"/"+after, func(t *testing.T) {
+				dir := t.TempDir()
+				launcher := &exec.Cmd{Path: "/proc/self/exe", Args: []string{launcherName, engine + end, after}, Dir: dir}
+				if err := launcher.Run(); err != nil {
+					t.Fatal(err)
+				}
+				for file, want := range map[string]bool{"helper": spared, "child": false} {
+					text, _ := os.ReadFile(filepath.Join(dir, file))
+					pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+					stat, found := proc.Read(pid)
+					alive := found && stat.State != 'Z'
+					if alive != want || err != nil {
+						t.Errorf("the %s is alive: %v, %v", file, alive, err)
+					}
+					if alive {
+						_ = syscall.Kill(pid, syscall.SIGKILL)
+					}
+				}
+			})
+		}
+	}
+}
