@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -23,6 +24,8 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	sim            string // --sim, or DIBS_SIM
+	// mark heads every message once the command has turned to a simulated machine.
+	mark string
 }
 
 // The headings in `dibs --help`.
@@ -58,7 +61,7 @@ func Main() int {
 	exit := &exitError{code: failureCode(command), err: err}
 	errors.As(err, &exit)
 	if exit.err != nil {
-		fmt.Fprintln(a.stderr, "dibs:", term.CleanLines(err.Error()))
+		fmt.Fprintln(a.stderr, "dibs:", term.CleanLines(a.marked(err.Error())))
 	}
 	return exit.code
 }
@@ -107,8 +110,11 @@ func parent(use, short string, children ...*cobra.Command) *cobra.Command {
 
 // say prints one line for the person on standard error.
 func (a *app) say(line string) {
-	fmt.Fprintln(a.stderr, "dibs:", term.Clean(line))
+	fmt.Fprintln(a.stderr, "dibs:", term.Clean(a.marked(line)))
 }
+
+// marked marks a message once, also one that is passed on from a detached copy of this program.
+func (a *app) marked(message string) string { return a.mark + strings.TrimPrefix(message, a.mark) }
 
 // jsonFlag adds --json to a command that reports.
 func jsonFlag(command *cobra.Command) *bool {

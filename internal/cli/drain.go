@@ -41,7 +41,7 @@ func drainCommand(a *app) *cobra.Command {
 		if len(left) > 0 {
 			line += "; still running there: " + job.NameJobs(left)
 		}
-		a.sayOf(machine, "%s", line)
+		a.say(line)
 		return nil
 	}
 	return command
@@ -52,9 +52,9 @@ func undrainCommand(a *app) *cobra.Command {
 		Use: "undrain GPU...", Short: "Let jobs onto a drained GPU again", GroupID: groupMachine, Args: needs("the GPUs to undrain"),
 		Long: "Let jobs onto a drained GPU again.\n\n" + drainHelp,
 		RunE: func(_ *cobra.Command, args []string) error {
-			machine, gpus, err := a.setDrain(args, "", true)
+			_, gpus, err := a.setDrain(args, "", true)
 			if err == nil {
-				a.sayOf(machine, "%s", gpus.Are("takes jobs again"))
+				a.say(gpus.Are("takes jobs again"))
 			}
 			return err
 		},
@@ -62,7 +62,7 @@ func undrainCommand(a *app) *cobra.Command {
 }
 
 func (a *app) setDrain(names []string, reason string, lifted bool) (job.Machine, gpu.List, error) {
-	machine, err := job.Open(a.sim)
+	machine, err := a.machine()
 	if err == nil {
 		err = machine.Refresh(gpu.Occupancy)
 	}

@@ -3,12 +3,14 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gpudibs/gpudibs/internal/discover"
 	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/job"
 	"github.com/gpudibs/gpudibs/internal/term"
 )
 
@@ -16,7 +18,26 @@ func init() { register(gpusCommand) }
 
 // host reads the machine in full. It may have no GPUs: see discover.NoGPU.
 func (a *app) host() (*gpu.Host, error) {
-	return discover.Host(a.sim, gpu.Telemetry)
+	host, err := discover.Host(a.sim, gpu.Telemetry)
+	if err == nil {
+		a.turnTo(host)
+	}
+	return host, err
+}
+
+// machine opens the site's settings and the ledger.
+func (a *app) machine() (job.Machine, error) {
+	machine, err := job.Open(a.sim)
+	if err == nil {
+		a.turnTo(machine.Host)
+	}
+	return machine, err
+}
+
+func (a *app) turnTo(host *gpu.Host) {
+	if host.Simulated != "" {
+		a.mark = "(simulated " + filepath.Base(host.Simulated) + ") "
+	}
 }
 
 // markSimulated heads a report that is about no real machine.

@@ -25,7 +25,7 @@ func needs(what string) cobra.PositionalArgs {
 
 // findJobs opens the ledger and looks every ID up, before anything is done to one.
 func (a *app) findJobs(ids []string) (job.Machine, []ledger.Job, error) {
-	machine, err := job.Open(a.sim)
+	machine, err := a.machine()
 	jobs := make([]ledger.Job, len(ids))
 	for i := 0; err == nil && i < len(ids); i++ {
 		jobs[i], err = machine.Find(ids[i])
@@ -36,17 +36,12 @@ func (a *app) findJobs(ids []string) (job.Machine, []ledger.Job, error) {
 // completeJobs offers the caller's live jobs to the shell.
 func (a *app) completeJobs(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 	var offers []string
-	if machine, err := job.Open(a.sim); err == nil {
+	if machine, err := a.machine(); err == nil {
 		for _, mine := range machine.Mine() {
 			offers = append(offers, cobra.CompletionWithDesc(string(mine.ID), term.Clean(mine.Command)))
 		}
 	}
 	return offers, cobra.ShellCompDirectiveNoFileComp
-}
-
-// sayOf prints a line about a machine's jobs or GPUs, marked if it is simulated.
-func (a *app) sayOf(machine job.Machine, format string, args ...any) {
-	a.say(machine.Mark(fmt.Sprintf(format, args...)))
 }
 
 const lostLine = "job %s was lost: the machine restarted, or all its dibs processes were killed"
@@ -63,7 +58,7 @@ func logsCommand(a *app) *cobra.Command {
 			return err
 		}
 		if err = machine.CopyLog(a.stdout, jobs[0], *follow); err == nil && jobs[0].State == ledger.Lost {
-			a.sayOf(machine, lostLine, jobs[0].ID)
+			a.say(fmt.Sprintf(lostLine, jobs[0].ID))
 		}
 		return err
 	}
@@ -95,9 +90,9 @@ that did not end with 0. A job that was lost gives 125.`,
 			switch {
 			case ended.State == ledger.Lost:
 				ended.ExitCode = exitRunFailed
-				a.sayOf(machine, lostLine, ended.ID)
+				a.say(fmt.Sprintf(lostLine, ended.ID))
 			case ended.ExitCode != 0 && (len(jobs) > 1 || ended.State != ledger.Finished):
-				a.sayOf(machine, "job %s: %s, exit code %d", ended.ID, ended.State, ended.ExitCode)
+				a.say(fmt.Sprintf("job %s: %s, exit code %d", ended.ID, ended.State, ended.ExitCode))
 			}
 			if first == nil && ended.ExitCode != 0 {
 				first = &exitError{code: ended.ExitCode}
@@ -139,7 +134,7 @@ SIGTERM, and SIGKILL 10 s later. It returns when they are all gone.`,
 			}
 			for _, target := range jobs {
 				if !target.State.Live() {
-					a.sayOf(machine, "job %s had already ended: %s", target.ID, target.State)
+					a.say(fmt.Sprintf("job %s had already ended: %s", target.ID, target.State))
 				}
 			}
 			if len(failures) > 0 {

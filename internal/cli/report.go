@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpudibs/gpudibs/internal/job"
 	"github.com/gpudibs/gpudibs/internal/proc"
 	"github.com/gpudibs/gpudibs/internal/units"
 	"github.com/gpudibs/gpudibs/internal/usage"
@@ -38,7 +37,7 @@ func reportCommand(a *app) *cobra.Command {
 		if from.After(to) {
 			return errors.New("--since is later than the period's end")
 		}
-		machine, err := job.Open(a.sim)
+		machine, err := a.machine()
 		if err != nil {
 			return err
 		}

@@ -69,7 +69,11 @@ func (a *app) newRun(f *runFlags, door job.Door) (*job.Run, error) {
 	if !f.command.Flags().Changed("defrag") {
 		f.Defrag = f.Memory > 0
 	}
-	return job.New(job.Setting{Simulated: a.sim, Allocation: a.allocation, Say: a.say}, f.Options, door)
+	machine, err := a.machine()
+	if err != nil {
+		return nil, err
+	}
+	return job.New(job.Setting{Machine: machine, Allocation: a.allocation, Say: a.say}, f.Options, door)
 }
 
 // allocation asks Slurm what it granted this process.

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpudibs/gpudibs/internal/discover"
-	"github.com/gpudibs/gpudibs/internal/job"
 	"github.com/gpudibs/gpudibs/internal/status"
 	"github.com/gpudibs/gpudibs/internal/term"
 )
@@ -22,7 +21,7 @@ func statusCommand(a *app) *cobra.Command {
 	asJSON := jsonFlag(command)
 	watch := command.Flags().BoolP("watch", "w", false, "keep it up to date; into a pipe, print a report each second")
 	command.RunE = func(*cobra.Command, []string) error {
-		machine, err := job.Open(a.sim)
+		machine, err := a.machine()
 		if err != nil {
 			return err
 		}

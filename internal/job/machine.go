@@ -2,7 +2,6 @@ package job
 
 import (
 	"fmt"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -45,14 +44,6 @@ func (m *Machine) Refresh(detail gpu.Detail) error {
 		m.Host = host
 	}
 	return err
-}
-
-// Mark heads a line about a simulated machine with its name.
-func (m Machine) Mark(line string) string {
-	if m.Host.Simulated == "" {
-		return line
-	}
-	return "(simulated " + filepath.Base(m.Host.Simulated) + ") " + line
 }
 
 // Occupy attributes each GPU's memory. The host must have been read after the snapshot was taken: a

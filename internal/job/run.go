@@ -21,7 +21,7 @@ const maxCommandShown = 400
 
 // Setting is where a request is made.
 type Setting struct {
-	Simulated string
+	Machine Machine
 	// Allocation gives an outer scheduler's grant, or nil outside one.
 	Allocation func(*gpu.Host) (*Allocation, error)
 	// Say prints one line for the user.
@@ -61,11 +61,7 @@ func New(setting Setting, options Options, door Door) (*Run, error) {
 		return nil, err
 	}
 	options.Memory = (options.Memory + units.MiB - 1) / units.MiB * units.MiB
-	machine, err := Open(setting.Simulated)
-	if err != nil {
-		return nil, err
-	}
-	r := &Run{Machine: machine, Say: setting.Say, options: options, door: door, watched: map[watched]bool{}, moved: make(chan watched)}
+	r := &Run{Machine: setting.Machine, Say: setting.Say, options: options, door: door, watched: map[watched]bool{}, moved: make(chan watched)}
 	r.snapshot = r.Ledger.Snapshot(ledger.Fronts)
 	if err := r.Refresh(gpu.Occupancy); err != nil {
 		return nil, err
@@ -73,9 +69,9 @@ func New(setting Setting, options Options, door Door) (*Run, error) {
 	if len(r.Host.GPUs) == 0 {
 		return nil, discover.NoGPU(r.Host)
 	}
-	r.Say = func(line string) { setting.Say(r.Mark(line)) }
 
 	var allocation *Allocation
+	var err error
 	parent, ancestor := parentOf(r.snapshot.Running)
 	if !ancestor {
 		if allocation, err = setting.Allocation(r.Host); err != nil {
