@@ -50,6 +50,7 @@ type Agent struct {
 	runtime  *nri.Plugin
 	view     kubelet.View              // kept while kubelet does not answer
 	cards    map[gpu.PCIAddress]string // each one ever seen, with its model
+	errors   errorHistory
 }
 
 // status is the outcome of a pass.
@@ -64,7 +65,7 @@ func New(options Options, cluster Cluster, log *slog.Logger) *Agent {
 		options: options, cluster: cluster, log: log, wake: make(chan struct{}, 1),
 		reporter: newReporter(cluster, log, 2*options.Interval), labeller: newLabeller(cluster, log),
 		renderer: render.New(options.Options), counter: newCounters(),
-		plugins: map[string]*served{}, cards: map[gpu.PCIAddress]string{},
+		plugins: map[string]*served{}, cards: map[gpu.PCIAddress]string{}, errors: errorHistory{},
 	}
 	a.runtime = a.newRuntimePlugin()
 	a.status.Store(&status{unready: "waiting for the API server to show node " + options.NodeName})

@@ -91,9 +91,12 @@ func (m *machine) addGPU(n, renderMinor int) {
 	m.write(kfdNode(n)+"/properties", fmt.Sprintf("simd_count 416\ndevice_id 29711\nlocation_id %d\nunique_id %d\ndrm_render_minor %d\n", n<<8, n, renderMinor))
 }
 
-func (m *machine) start() {
+func (m *machine) start(adjust ...func(*Agent)) {
 	ctx, cancel := context.WithCancel(m.Context())
 	m.agent = New(m.options, m.cluster, slog.New(slog.NewTextHandler(m.Output(), nil)))
+	for _, f := range adjust {
+		f(m.agent)
+	}
 	var running sync.WaitGroup
 	running.Go(func() { m.agent.Run(ctx) })
 	m.stop = func() { cancel(); running.Wait() }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/gpudibs/gpudibs/internal/discover"
 	"github.com/gpudibs/gpudibs/internal/gpu"
@@ -76,6 +77,8 @@ func (a *Agent) readMachine(ctx context.Context) (*gpu.Host, []vfio.Group, error
 	if changed {
 		host = discover.Under(a.options.Root, gpu.Telemetry)
 	}
+	allowNVIDIARecovery(host)
+	a.errors.forgive(host.GPUs, time.Now())
 	groups, err := vfio.Discover(a.options.Root)
 	if err != nil {
 		host.Problems = append(host.Problems, err.Error())
