@@ -18,6 +18,7 @@ const seccompAdvice = `Under RuntimeDefault, ROCm's pinned allocations may fail 
 func (a *Agent) newRuntimePlugin() *nri.Plugin {
 	return &nri.Plugin{
 		Socket: a.options.NRISocket, Need: nri.Need{Node: "/dev/kfd", Calls: access.NUMASyscalls()}, Log: a.log, Lost: a.hurry,
+		Tool: access.ROCmSMIPath,
 		Widened: func(c nri.Container) {
 			a.counter.seccomp.WithLabelValues("widened").Inc()
 			a.log.Info("allowed the NUMA calls", "namespace", c.Namespace, "pod", c.Pod, "container", c.Name)

@@ -61,3 +61,26 @@ func TestCreateContainer(t *testing.T) {
 		}
 	}
 }
+
+func TestToolIsOnPath(t *testing.T) {
+	const tool = "/sbin/rocm-smi"
+	for _, test := range []struct{ mount, env, want string }{
+		{tool, "DIBS_GPUS=0 PATH=/bin", "/bin:/sbin"},
+		{tool, "DIBS_GPUS=0 PATH=", "/sbin"},
+		{tool, "DIBS_GPUS=0 PATH=/usr/sbin:/sbin:/bin", ""},
+		{tool, "PATH=/bin", ""},
+		{"/data", "DIBS_GPUS=0 PATH=/bin", ""},
+	} {
+		h := handler{Plugin: &Plugin{Tool: tool}}
+		adjustment, _, err := h.CreateContainer(t.Context(), nil, &api.Container{Env: strings.Fields(test.env), Mounts: []*api.Mount{{Destination: test.mount}}})
+		got := ""
+		for _, v := range adjustment.GetEnv() {
+			if v.Key == "PATH" {
+				got = v.Value
+			}
+		}
+		if err != nil || got != test.want || (adjustment == nil) != (test.want == "") {
+			t.Errorf("%+v: got %v, %v", test, adjustment, err)
+		}
+	}
+}

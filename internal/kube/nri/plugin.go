@@ -1,5 +1,6 @@
 // Package nri is a plugin of the container runtime that allows a few more system calls in the
-// containers that hold a GPU. It sees every new container on the node, and changes only those.
+// containers that hold a GPU, and sees that they find its tool. It sees every new container on the
+// node, and changes only those.
 package nri
 
 import (
@@ -7,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -23,6 +25,7 @@ type Container struct{ Namespace, Pod, PodUID, Name string }
 type Plugin struct {
 	Socket string
 	Need   Need
+	Tool   string // a program that is mounted into GPU containers, and has to be on their PATH
 	Log    *slog.Logger
 	// Widened and Unchanged tell of each container that needed the calls. They must not block.
 	Widened   func(Container)
@@ -113,13 +116,37 @@ func (h *handler) CreateContainer(_ context.Context, pod *api.PodSandbox, contai
 	if err != nil && granted {
 		h.Unchanged(name, err)
 	}
-	if policy == nil {
+	var path string
+	if granted {
+		path = pathTo(h.Tool, container)
+	}
+	if policy == nil && path == "" {
 		return nil, nil, nil
 	}
 	adjustment := &api.ContainerAdjustment{}
-	adjustment.SetLinuxSeccompPolicy(policy)
-	h.Widened(name)
+	if policy != nil {
+		adjustment.SetLinuxSeccompPolicy(policy)
+		h.Widened(name)
+	}
+	if path != "" {
+		adjustment.RemoveEnv("PATH") // or another plugin's change to it would count as a conflict
+		adjustment.AddEnv("PATH", path)
+	}
 	return adjustment, nil, nil
+}
+
+// pathTo gives the PATH on which a tool that is mounted in a container would be found, or nothing
+// if the container's own will do. A device plugin cannot see that variable, and so cannot add to it.
+func pathTo(tool string, container *api.Container) string {
+	if !slices.ContainsFunc(container.GetMounts(), func(m *api.Mount) bool { return m.GetDestination() == tool }) {
+		return ""
+	}
+	for _, entry := range container.GetEnv() {
+		if path, ok := strings.CutPrefix(entry, "PATH="); ok && !slices.Contains(filepath.SplitList(path), filepath.Dir(tool)) {
+			return strings.TrimPrefix(path+":"+filepath.Dir(tool), ":")
+		}
+	}
+	return ""
 }
 
 // logger keeps the library's lines structured, and its chatter out of the normal log.
