@@ -104,9 +104,10 @@ func (a *app) dryRunContainer(run *job.Run, box *container.Job, asJSON bool) err
 // containerRemoveCommand is what a job's keeper runs before it lets the lease go.
 func containerRemoveCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "remove ENGINE TAG", Short: "Remove the container of a job that has ended", Hidden: true, Args: cobra.ExactArgs(2),
+		Use: "remove ENGINE TAG [ENGINE'S FLAGS]", Short: "Remove the container of a job that has ended", Hidden: true,
+		Args: cobra.MinimumNArgs(2), DisableFlagParsing: true,
 		RunE: func(_ *cobra.Command, args []string) error {
-			engine := container.Engine{Path: args[0], Dialect: container.Dialect(filepath.Base(args[0]))}
+			engine := container.Engine{Path: args[0], Dialect: container.Dialect(filepath.Base(args[0])), Setup: args[2:]}
 			return engine.Remove(container.Tag(args[1]), removePatience)
 		},
 	}

@@ -22,7 +22,7 @@ import (
 // Job is the front door for one container.
 type Job struct {
 	Say func(line string)
-	// Remover, with an engine's path and a tag after it, is the command line that calls Engine.Remove.
+	// Remover, with an engine's path, a tag and its Setup after it, is the command line that calls Engine.Remove.
 	Remover []string
 
 	command Command
@@ -46,6 +46,7 @@ func (j *Job) Door(words []string) (door job.Door, err error) {
 // Connect finds the engine and asks how it is set up. A dry run goes on without it.
 func (j *Job) Connect(name Dialect, dryRun bool) (err error) {
 	if j.engine, err = Find(name); err == nil {
+		j.engine.Setup = j.command.setup()
 		j.engine, err = j.engine.Describe()
 	} else {
 		name = cmp.Or(name, Podman)
@@ -157,7 +158,7 @@ func (j *Job) Start(grant job.Grant) (start job.Start, err error) {
 	}
 	start.Command = launch.Command{
 		Path: j.engine.Path, Args: args, Env: r.Plan.Environ(os.Environ()),
-		After: slices.Concat(j.Remover, []string{j.engine.Path, string(r.Tag)}),
+		After: slices.Concat(j.Remover, []string{j.engine.Path, string(r.Tag)}, j.engine.Setup),
 	}
 	return start, nil
 }

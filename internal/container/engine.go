@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 )
 
@@ -31,6 +32,9 @@ type Engine struct {
 	Runtime  string // Podman's OCI runtime
 	// Profile is the seccomp profile that the site made the default. It is empty for the stock one.
 	Profile string
+	// Setup is the user's flags that choose the engine's store or service. Every call needs them,
+	// or it would look for the image and the container in the wrong place.
+	Setup []string
 }
 
 // ParseDialect reads an engine's name.
@@ -102,9 +106,13 @@ func (e Engine) Describe() (Engine, error) {
 	return e, nil
 }
 
+func (e Engine) command(args ...string) *exec.Cmd {
+	return exec.Command(e.Path, slices.Concat(e.Setup, args)...)
+}
+
 // output runs the engine. An error holds the engine's own words.
 func (e Engine) output(args ...string) ([]byte, error) {
-	out, err := exec.Command(e.Path, args...).Output()
+	out, err := e.command(args...).Output()
 	var exit *exec.ExitError
 	if errors.As(err, &exit) && len(bytes.TrimSpace(exit.Stderr)) > 0 {
 		err = errors.New(string(bytes.TrimSpace(exit.Stderr)))

@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -33,7 +34,7 @@ func TestDescribe(t *testing.T) {
 	} {
 		engine, _ := scripted(t, "info*) echo '"+answer+"';;")
 		want.Path = engine.Path
-		if got, err := engine.Describe(); got != want || err != nil {
+		if got, err := engine.Describe(); !reflect.DeepEqual(got, want) || err != nil {
 			t.Errorf("%s: got %+v, %v", answer, got, err)
 		}
 	}

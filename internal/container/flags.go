@@ -39,7 +39,8 @@ func isSwitch(name string) bool {
 	switch name {
 	case "detach", "disable-content-trust", "env-host", "help", "http-proxy", "init", "interactive", "no-healthcheck",
 		"no-hostname", "no-hosts", "oom-kill-disable", "passwd", "privileged", "publish-all", "quiet", "read-only",
-		"read-only-tmpfs", "replace", "rm", "rmi", "rootfs", "sig-proxy", "tls-verify", "tty", "unsetenv-all", "use-api-socket":
+		"read-only-tmpfs", "remote", "replace", "rm", "rmi", "rootfs", "sig-proxy", "syslog", "tls-verify", "transient-store", "tty",
+		"unsetenv-all", "use-api-socket":
 		return true
 	}
 	return false

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -57,6 +56,12 @@ func (c Command) only(names ...string) []string {
 	return words
 }
 
+// setup picks out Podman's own flags, which it takes after `run` as well as before.
+func (c Command) setup() []string {
+	return c.only("root", "runroot", "imagestore", "storage-driver", "storage-opt", "transient-store", "db-backend", "tmpdir", "volumepath",
+		"namespace", "module", "cgroup-manager", "events-backend", "conmon", "registries-conf", "remote", "connection", "url", "identity")
+}
+
 func (c Command) last(name string) string {
 	values := c.values(name)
 	if len(values) == 0 {
@@ -75,7 +80,7 @@ func (e Engine) Pull(c Command, progress io.Writer) error {
 		return nil
 	}
 	flags := c.only("platform", "quiet", "disable-content-trust", "arch", "os", "variant", "authfile", "cert-dir", "creds", "decryption-key", "tls-verify")
-	pull := exec.Command(e.Path, slices.Concat([]string{"pull"}, flags, []string{c.Image})...)
+	pull := e.command(slices.Concat([]string{"pull"}, flags, []string{c.Image})...)
 	pull.Stdout, pull.Stderr = progress, progress
 	if err := pull.Run(); err != nil {
 		return fmt.Errorf("%s could not pull %s: %w", e.Dialect, c.Image, err)
@@ -153,9 +158,9 @@ func (e Engine) CanLoad(c Command, library string) error {
 		loader = "/lib/ld-linux-aarch64.so.1"
 	}
 	inside := "/.gpudibs/" + filepath.Base(library)
-	out, err := exec.Command(e.Path, slices.Concat(
+	out, err := e.command(slices.Concat(
 		[]string{"run", "--rm", "--pull=never", "--network=none", "--entrypoint=" + loader, mountFlag(library, inside, false)},
-		c.only("volume", "volumes-from", "mount", "rootfs", "platform", "arch", "user", "userns", "runtime", "ulimit", "cgroups", "cgroup-manager", "security-opt"),
+		c.only("volume", "volumes-from", "mount", "rootfs", "platform", "arch", "user", "userns", "runtime", "ulimit", "cgroups", "security-opt"),
 		[]string{c.Image, "--list", inside})...).CombinedOutput()
 	for line := range strings.Lines(string(out)) {
 		switch {
