@@ -29,6 +29,7 @@ const (
 // rig is a running e2e/rigs/container/engines.
 type rig struct {
 	script, dir, dibs string
+	ledger            string // its name in dir
 	gpus              gpu.List
 }
 
@@ -44,8 +45,24 @@ func callers() []caller {
 	}
 }
 
-// TestEngines shares one rig, and so one ledger, among subtests that run in turn.
+// each tests callers side by side, and returns when all have ended. The rig that one is given has a
+// ledger of its own, so that none waits for another's GPUs.
+func (r *rig) each(t *testing.T, callers []caller, test func(*testing.T, *rig, caller)) {
+	t.Run("with", func(t *testing.T) {
+		for _, c := range callers {
+			t.Run(c.name, func(t *testing.T) {
+				t.Parallel()
+				own := *r
+				own.ledger = "ledger of " + c.name
+				test(t, &own, c)
+			})
+		}
+	})
+}
+
+// TestEngines shares one rig among subtests that run in turn.
 func TestEngines(t *testing.T) {
+	t.Parallel()
 	r := startRig(t)
 	t.Run("seccomp", r.seccomp)
 	t.Run("cdi", r.cdi)
@@ -56,6 +73,7 @@ func TestEngines(t *testing.T) {
 	t.Run("site profile", r.siteProfile)
 	t.Run("budget", r.budget)
 	t.Run("lease", r.lease)
+	t.Run("own store", r.ownStore)
 }
 
 func startRig(t *testing.T) *rig {
@@ -64,7 +82,7 @@ func startRig(t *testing.T) *rig {
 	for _, program := range []string{"podman", "crun", "runc", "dockerd", "newuidmap", "busybox"} {
 		testenv.Program(t, program)
 	}
-	r := &rig{script: testenv.Repo(t, "e2e/rigs/container/engines"), dir: testenv.OpenDir(t), dibs: filepath.Join(testenv.Tree(t), "bin/dibs")}
+	r := &rig{script: testenv.Repo(t, "e2e/rigs/container/engines"), dir: testenv.OpenDir(t), dibs: filepath.Join(testenv.Tree(t), "bin/dibs"), ledger: "ledger"}
 	t.Cleanup(func() { testenv.Must(t, r.control("down")) })
 	testenv.Must(t, r.control("up"))
 	testenv.Must(t, exec.Command("gcc", "-static", "-o", filepath.Join(r.dir, "refused"), testenv.Repo(t, "e2e/rigs/container/refused.c")))
@@ -82,7 +100,7 @@ func (r *rig) control(args ...string) *exec.Cmd {
 
 // command runs a line of shell inside the rig, in the test's folder.
 func (r *rig) command(user string, line ...string) *exec.Cmd {
-	return r.control("exec", user, "DIBS_STATE_DIR="+filepath.Join(r.dir, "ledger"), "DIBS_CONFIG="+os.DevNull,
+	return r.control("exec", user, "DIBS_STATE_DIR="+filepath.Join(r.dir, r.ledger), "DIBS_CONFIG="+os.DevNull,
 		"sh", "-ec", `PATH=$0:$PATH; `+strings.Join(line, " "), filepath.Dir(r.dibs))
 }
 

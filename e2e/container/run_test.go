@@ -18,9 +18,9 @@ func (c caller) run(flags string) string {
 }
 
 func (r *rig) run(t *testing.T) {
-	for _, c := range callers() {
+	r.each(t, callers(), func(t *testing.T, r *rig, c caller) {
 		for _, user := range []string{"0", "1234:1234"} {
-			t.Run(c.name+" as "+user, func(t *testing.T) {
+			t.Run("as "+user, func(t *testing.T) {
 				// The sixth first: the order asked for is the order inside.
 				start := c.run("--gpu-ids 5,2") + " --user " + user
 				got := r.must(t, c.user, start, withHIP, withRefused, image,
@@ -33,13 +33,15 @@ func (r *rig) run(t *testing.T) {
 				expect(t, "rocm-smi", listedBySMI(t, r.must(t, c.user, start, withSysfs, image, "rocm-smi --json")), r.addresses(2, 5))
 			})
 		}
-		t.Run(c.name+" passes input and exit codes through", func(t *testing.T) {
+		t.Run("passes input and exit codes through", func(t *testing.T) {
 			got := testenv.Run(t, r.command(c.user, "echo hello |", c.run(""), "-i", image, "sh -c 'cat; exit 7' --privileged"))
 			if got.Stdout != "hello\n" || got.Code != 7 {
 				t.Errorf("%+v", got)
 			}
-			expect(t, "containers left", r.must(t, c.user, c.engine, "ps -aq"), "")
 		})
+	})
+	for _, c := range callers() {
+		expect(t, "containers left by "+c.name, r.must(t, c.user, c.engine, "ps -aq"), "")
 	}
 }
 
@@ -68,31 +70,29 @@ func (r *rig) siteProfile(t *testing.T) {
 }
 
 func (r *rig) budget(t *testing.T) {
-	for _, c := range callers()[2:] {
-		t.Run(c.name, func(t *testing.T) {
-			start := c.run("--gpu-memory 1G")
-			got := testenv.Run(t, r.command(c.user, start, "--user 1234", withHIP, image, "sh -c '", hipProbe, "alloc 600;", hipProbe, "alloc 600 600'"))
-			if got.Stdout != "ok\nhipMalloc: error 2\n" {
-				t.Errorf("600 MiB, then twice that, in 1 GiB: %+v", got)
-			}
-			got = testenv.Run(t, r.command(c.user, start, image, "echo ran"))
-			if got.Code != 125 || got.Stdout != "" || !strings.Contains(got.Stderr, "has no glibc") {
-				t.Errorf("in an image that cannot load the library: %+v", got)
-			}
-		})
-	}
+	r.each(t, callers()[2:], func(t *testing.T, r *rig, c caller) {
+		start := c.run("--gpu-memory 1G")
+		got := testenv.Run(t, r.command(c.user, start, "--user 1234", withHIP, image, "sh -c '", hipProbe, "alloc 600;", hipProbe, "alloc 600 600'"))
+		if got.Stdout != "ok\nhipMalloc: error 2\n" {
+			t.Errorf("600 MiB, then twice that, in 1 GiB: %+v", got)
+		}
+		got = testenv.Run(t, r.command(c.user, start, image, "echo ran"))
+		if got.Code != 125 || got.Stdout != "" || !strings.Contains(got.Stderr, "has no glibc") {
+			t.Errorf("in an image that cannot load the library: %+v", got)
+		}
+	})
 }
 
 // lease ends a job in each way, and has the GPU's next holder look for the container.
 func (r *rig) lease(t *testing.T) {
-	for _, c := range callers()[2:] {
+	r.each(t, callers()[2:], func(t *testing.T, r *rig, c caller) {
 		for i, way := range []struct{ name, end string }{
 			{"dibs is killed", "kill -9 $(cat dibs.pid)"},
 			{"the engine's client is killed", "kill -9 $(cat client.pid)"},
 			{"it ends by itself", "touch stop"},
 			{"it is cancelled", "dibs cancel $(cat started)"},
 		} {
-			t.Run(c.name+": "+way.name, func(t *testing.T) {
+			t.Run(way.name, func(t *testing.T) {
 				dir := filepath.Join(r.dir, fmt.Sprint(c.engine, i))
 				r.must(t, c.user, "mkdir", dir)
 				// This stands in front of the engine only to note the process that runs the container.
@@ -115,5 +115,18 @@ func (r *rig) lease(t *testing.T) {
 				expect(t, "containers that the next holder finds", r.must(t, c.user, "dibs run --gpu-ids 2 --confine off --wait 60s --", c.engine, "ps -aq"), "")
 			})
 		}
-	}
+	})
+}
+
+// ownStore keeps the image and the container where Podman does not look by itself.
+func (r *rig) ownStore(t *testing.T) {
+	const store = "--root /var/lib/other --runroot /run/other --tmpdir /run/other-tmp --storage-driver vfs"
+	r.must(t, "root", "podman", store, "import - localhost/other:1 <rig/img/layer.tar")
+	r.must(t, "root", "dibs container run --", store, "-v $PWD:/w localhost/other:1 sh -c 'touch /w/in-other; exec sleep 600' >other.log 2>&1 & echo $! >other.pid")
+	testenv.Eventually(t, "the container starts", func() bool {
+		_, err := os.Stat(filepath.Join(r.dir, "in-other"))
+		return err == nil
+	})
+	r.must(t, "root", "kill -9 $(cat other.pid)")
+	expect(t, "containers that the next holder finds", r.must(t, "root", "dibs run --gpus all --confine off --wait 60s -- podman", store, "ps -aq"), "")
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -29,22 +30,18 @@ func (r *rig) seccomp(t *testing.T) {
 		t.Fatal(err)
 	}
 	r.must(t, "root", "dibs container seccomp >ours.json; dibs container seccomp --oci >oci.json")
-	for _, c := range callers() {
-		if c.user != "root" {
-			continue
+	asRoot := slices.DeleteFunc(callers(), func(c caller) bool { return c.user != "root" })
+	r.each(t, asRoot, func(t *testing.T, r *rig, c caller) {
+		under := func(profile string) string {
+			return strings.Join([]string{c.engine, "run --rm", c.flags, "--device /dev/kfd --device", r.gpus[2].Nodes[0],
+				withHIP, withRefused, "--security-opt seccomp=" + profile, image}, " ")
 		}
-		t.Run(c.name, func(t *testing.T) {
-			under := func(profile string) string {
-				return strings.Join([]string{c.engine, "run --rm", c.flags, "--device /dev/kfd --device", r.gpus[2].Nodes[0],
-					withHIP, withRefused, "--security-opt seccomp=" + profile, image}, " ")
-			}
-			before := testenv.Run(t, r.command(c.user, under("docker.json"), hipProbe, "pinned"))
-			expect(t, "under Docker's profile", before.Stdout, "hipHostMalloc: error 2\n")
-			expect(t, "under ours", r.must(t, c.user, under("ours.json"), "sh -c '", hipProbe, "pinned; /refused'"), "ok\n"+stillRefused)
-			expect(t, "under ours, resolved", r.must(t, c.user, under("oci.json"), "/refused"), stillRefused)
-			expect(t, "refused with no filter", r.must(t, c.user, under("unconfined"), "/refused"), "")
-		})
-	}
+		before := testenv.Run(t, r.command(c.user, under("docker.json"), hipProbe, "pinned"))
+		expect(t, "under Docker's profile", before.Stdout, "hipHostMalloc: error 2\n")
+		expect(t, "under ours", r.must(t, c.user, under("ours.json"), "sh -c '", hipProbe, "pinned; /refused'"), "ok\n"+stillRefused)
+		expect(t, "under ours, resolved", r.must(t, c.user, under("oci.json"), "/refused"), stillRefused)
+		expect(t, "refused with no filter", r.must(t, c.user, under("unconfined"), "/refused"), "")
+	})
 
 	// What --oci is for: given Docker's format, containerd takes every conditional rule as plain.
 	r.must(t, "root", "ctr images import --snapshotter native rig/busybox.tar")

@@ -17,6 +17,7 @@ import (
 )
 
 func TestRealVFIOBind(t *testing.T) {
+	t.Parallel()
 	if runtime.GOARCH != "amd64" {
 		t.Skip("the guest is an x86 machine, and runs this machine's build of dibs")
 	}
