@@ -33,9 +33,10 @@ func TestAMDNode(t *testing.T) {
 		{"capacity and labels", n.appear},
 		{"placement", n.placement},
 		{"seccomp", n.seccomp},
-		{"tools and metrics", n.tools},
 		{"doctor", n.doctor},
 		{"rights", n.rights},
+		{"tools and metrics", n.tools},
+		{"a changed label, and readiness", n.settled},
 		{"restarts and a failure", n.recovery},
 		{"shares", n.shares},
 	} {
@@ -57,6 +58,10 @@ func (n node) appear(t *testing.T) {
 		equal(t, key, labels[key], want)
 	}
 	n.Shell(t, `echo 6.8.5 >/sys/module/amdgpu/version`)
+}
+
+// settled comes late, so that the agent's next reading and kubelet's next probe are not waited for.
+func (n node) settled(t *testing.T) {
 	n.Kubectl(t, "wait", "--for", `jsonpath={.metadata.labels.gpudibs\.github\.io/driver}=6.8.5`, "--timeout", "90s", "node/"+cluster.Node)
 	n.Kubectl(t, "rollout", "status", "--timeout", "90s", "-n", cluster.Namespace, "daemonset/gpudibs-node")
 }
@@ -64,7 +69,7 @@ func (n node) appear(t *testing.T) {
 func (n node) placement(t *testing.T) {
 	// A profile of the tenant's own: ours, less the call that pinned memory needs.
 	n.Shell(t, `cd /var/lib/kubelet/seccomp; sed 's/"get_mempolicy"/"getpid"/' gpudibs/rocm.json >own.json`)
-	n.run(t, pod{name: "one", count: 1}, pod{name: "four", count: 4}, pod{name: "three", count: 3, profile: "own.json"}, pod{name: "none"})
+	n.run(t, pod{name: "one", count: 1, env: "{name: PATH, value: /usr/local/bin:/bin}"}, pod{name: "four", count: 4}, pod{name: "three", count: 3, profile: "own.json"}, pod{name: "none"})
 
 	// The hives, straight from the capture.
 	hives := strings.Split(n.Shell(t, `awk '$1 == "hive_id" {hive = $2} $1 == "drm_render_minor" {minor = $2}
@@ -125,6 +130,7 @@ func (n node) policy(t *testing.T, pod string) oci.LinuxSeccomp {
 
 func (n node) tools(t *testing.T) {
 	equal(t, "GPUs in rocm-smi", n.in(t, "four", "rocm-smi | grep -c MI210"), "4")
+	equal(t, "the same where PATH lacks its folder", n.in(t, "one", "rocm-smi | grep -c MI210"), "1")
 	cluster.Until(t, "the metrics name the holder of each GPU", func() bool { return strings.Count(n.Metrics(t), "\ndibs_gpu_allocated{") == 8 })
 	n.waitMetric(t, `namespace="default",pci="0000:03:00.0",pod="one",vendor="amd"} 41`)
 }
@@ -169,11 +175,15 @@ func (n node) recovery(t *testing.T) {
 		return n.Kubectl(t, "get", "pod", "four", "-o", "jsonpath={.status.phase} {.status.containerStatuses[0].containerID}")
 	}
 	before := container()
+	// The promise is made for a stock kubelet, which reports less often than the rig's.
+	n.Shell(t, `sed -i 's/^nodeStatusUpdateFrequency/#&/' "$CLUSTER_STATE/kubelet.yaml"`)
 
 	// The Node may show the old count for a while, so the proof is a pod that the new kubelet equips.
 	within30s(t, "kubelet's restart", func() {
 		n.Restart(t, "kubelet")
 		n.waitMetric(t, `dibs_node_registrations_total{resource="amd.com/gpu"} 2`)
+		// kubelet frees no device until it has taken in its first list of pods, and would fail the ninth.
+		n.run(t, pod{name: "witness"})
 		n.Kubectl(t, "delete", "pod", "three")
 		n.waitRunning(t, "ninth")
 		n.WaitAllocatable(t, amdGPU, 8)
@@ -193,6 +203,8 @@ func (n node) recovery(t *testing.T) {
 	})
 	contains(t, "the event", n.event(t, "GPURecovered"), "GPU 0")
 
+	n.Shell(t, `sed -i 's/^#//' "$CLUSTER_STATE/kubelet.yaml"`)
+	n.Restart(t, "kubelet")
 	n.Restart(t, "containerd") // the pods of the next step need the NRI plugin to have come back
 	cluster.Until(t, "the agent reconnects", func() bool {
 		log := testenv.Run(t, n.Command("kubectl", "logs", "-n", cluster.Namespace, "daemonset/gpudibs-node")).Stdout

@@ -45,6 +45,7 @@ type pod struct {
 	profile  string // a Localhost one; RuntimeDefault if empty
 	env      string
 	class    string // of runtime
+	ownLibs  bool   // leaves /usr/lib to the image and the agent
 }
 
 func (p pod) String() string {
@@ -54,6 +55,10 @@ func (p pod) String() string {
 	}
 	if p.count > 0 {
 		limits = fmt.Sprintf("{%s: %d}", cmp.Or(p.resource, amdGPU), p.count)
+	}
+	libs := "/usr/lib"
+	if p.ownLibs {
+		libs = "/mnt"
 	}
 	return fmt.Sprintf(`---
 apiVersion: v1
@@ -73,13 +78,13 @@ spec:
       securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
       volumeMounts:
         - {name: sys, mountPath: /sys, readOnly: true}
-        - {name: lib, mountPath: /usr/lib, readOnly: true}
+        - {name: lib, mountPath: %s, readOnly: true}
         - {name: probes, mountPath: /usr/local/bin, readOnly: true}
   volumes:
     - {name: sys, hostPath: {path: /sys}}
     - {name: lib, hostPath: {path: /usr/lib}}
     - {name: probes, hostPath: {path: /run/probes}}
-`, p.name, cmp.Or(p.class, "null"), profile, cluster.Glibc, p.env, limits)
+`, p.name, cmp.Or(p.class, "null"), profile, cluster.Glibc, p.env, limits, libs)
 }
 
 // run starts pods one after another, so that each is placed knowing of those before.

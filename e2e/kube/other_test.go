@@ -9,6 +9,7 @@ import (
 
 	"github.com/gpudibs/gpudibs/e2e/cluster"
 	"github.com/gpudibs/gpudibs/internal/kube/kubetest"
+	"github.com/gpudibs/gpudibs/internal/testenv"
 )
 
 // TestOldRuntime has containerd 1.6, which drops CDI names in silence and has no NRI. The node
@@ -36,7 +37,8 @@ func TestOldRuntime(t *testing.T) {
 	equal(t, "refused under our profile", n.in(t, "localhost", "calls"), refusedWithGPU)
 }
 
-// TestNVIDIA offers a simulated machine that has both vendors, and then a card for a virtual machine.
+// TestNVIDIA offers a simulated machine that has both vendors; then a stand-in driver's cards, and
+// a card for a virtual machine.
 func TestNVIDIA(t *testing.T) {
 	t.Parallel()
 	n := start(t)
@@ -62,10 +64,34 @@ func TestNVIDIA(t *testing.T) {
 
 	n.Shell(t, `mount -t tmpfs none /sys/bus/pci/devices; mkdir /sys/bus/pci/devices/0000:81:00.0 /dev/vfio; cd /sys/bus/pci/devices/*
 		echo 0x10de >vendor; echo 0x2330 >device; echo 0x030200 >class; ln -s ../vfio-pci driver; ln -s ../42 iommu_group
-		mknod /dev/vfio/vfio c 120 20; mknod /dev/vfio/42 c 120 21; rm /dev/nvidiactl`)
+		mknod /dev/vfio/vfio c 120 20; mknod /dev/vfio/42 c 120 21; "$1"`, testenv.Repo(t, "e2e/kube/testdata/nvidia-driver"))
+	n.Kubectl(t, "delete", "pod", "pair")
 	n.Install(t, "--set", "interval=1s")
+	n.Kubectl(t, "patch", "-n", cluster.Namespace, "daemonset/gpudibs-node", "-p", `{"spec": {"template": {"spec": {"containers": [{"name": "dibs-node",
+		"command": ["sh", "-c", "mount --bind /host/run/proc-driver /proc/driver && exec dibs-node \"$@\"", "sh"]}]}}}}`)
+	n.hostsDriver(t)
+
 	n.WaitAllocatable(t, "nvidia.com/pgpu", 1)
 	n.run(t, pod{name: "guest", resource: "nvidia.com/pgpu", count: 1})
 	equal(t, "the nodes for a virtual machine", n.gpuNodes(t, "guest"), "/dev/vfio/42 /dev/vfio/vfio")
 	n.opensItsNodes(t, "guest") // which their mode on the host forbids: containerd found the CDI name
+}
+
+// hostsDriver has the agent, and then pods, load libraries that only the host has.
+func (n node) hostsDriver(t *testing.T) {
+	n.WaitAllocatable(t, "nvidia.com/gpu", 2)
+	n.Kubectl(t, "wait", "--for", `jsonpath={.metadata.labels.gpudibs\.github\.io/driver}=570.86.15`, "--timeout", "90s", "node/"+cluster.Node)
+	equal(t, "the memory, which only NVML tells", n.NodeState(t).Metadata.Labels["gpudibs.github.io/memory-mib"], "81920")
+
+	n.Shell(t, "mv /dev/nvidia1 /dev/kept")
+	n.WaitAllocatable(t, "nvidia.com/gpu", 1)
+	n.run(t, pod{name: "whole", resource: "nvidia.com/gpu", count: 1, ownLibs: true})
+	equal(t, "nvidia-smi in a pod", n.in(t, "whole", "nvidia-smi"), "81920 MiB")
+
+	// Only the card that returns is free for shares, and only a new start of NVML finds it.
+	n.Shell(t, "mv /dev/kept /dev/nvidia1")
+	n.Kubectl(t, "label", "node", cluster.Node, "gpudibs.github.io/shares=4")
+	n.WaitAllocatable(t, "nvidia.com/gpu.shared", 4)
+	n.run(t, pod{name: "quarter", resource: "nvidia.com/gpu.shared", count: 1, ownLibs: true})
+	equal(t, "nvidia-smi in a share", n.in(t, "quarter", "nvidia-smi"), "20480 MiB")
 }
