@@ -21,6 +21,6 @@ bin/gpu-bench.test: FORCE
 # ROWS picks rows of the table by a regular expression: make gpu-bench ROWS='Frag|Churn'
 # A GPU machine needs no Go: run `make all bin/gpu-bench.test bin/gpu.test` elsewhere and copy the tree over.
 .PHONY: gpu-bench
-gpu-bench: $(if $(shell command -v $(GO)),all bin/gpu-bench.test bin/gpu.test)
+gpu-bench: $(if $(HAVE_GO),all bin/gpu-bench.test bin/gpu.test)
 	bin/gpu-bench.test -test.v -test.timeout 30m -test.run '$(ROWS)'; rows=$$?; \
 	$(if $(if $(ROWS),$(findstring PTX,$(ROWS)),all),bin/gpu.test -test.v -test.run TestPTX &&) exit $$rows

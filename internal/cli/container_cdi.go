@@ -11,10 +11,10 @@ import (
 
 	"github.com/gpudibs/gpudibs/internal/access"
 	"github.com/gpudibs/gpudibs/internal/cdi"
-	"github.com/gpudibs/gpudibs/internal/container"
 	"github.com/gpudibs/gpudibs/internal/discover"
 	"github.com/gpudibs/gpudibs/internal/finding"
 	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/gpu/nvidia"
 	"github.com/gpudibs/gpudibs/internal/gpu/vfio"
 )
 
@@ -75,7 +75,7 @@ func (a *app) cdiSpecs(vendors []gpu.Vendor, loadModules bool) (*gpu.Host, []cdi
 			return nil, nil, err
 		}
 		if loadModules && slices.Contains(vendors, gpu.NVIDIA) && len(host.GPUs.Of(gpu.NVIDIA)) > 0 {
-			if err := container.LoadUVM(host, host.GPUs); err != nil {
+			if err := nvidia.LoadUVM(host, host.GPUs); err != nil {
 				return nil, nil, err
 			}
 			host = discover.Under("/", gpu.Occupancy) // the module brings a further control node

@@ -13,9 +13,11 @@ import (
 
 	"github.com/gpudibs/gpudibs/internal/access"
 	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/gpu/nvidia"
 	"github.com/gpudibs/gpudibs/internal/inject"
 	"github.com/gpudibs/gpudibs/internal/job"
 	"github.com/gpudibs/gpudibs/internal/launch"
+	"github.com/gpudibs/gpudibs/internal/ledger"
 	"github.com/gpudibs/gpudibs/internal/tree"
 )
 
@@ -116,9 +118,9 @@ func (j *Job) Start(grant job.Grant) (start job.Start, err error) {
 		}
 	}()
 	r := Run{Engine: j.engine, Command: j.command, Env: j.env, Tag: NewTag(), Plan: access.For(grant.Host, grant.GPUs, access.Isolated)}
-	r.Plan.Set[job.IDVariable] = string(grant.ID)
+	r.Plan.Set[ledger.IDVariable] = string(grant.ID)
 	if !grant.DryRun {
-		if err := LoadUVM(grant.Host, grant.GPUs); err != nil {
+		if err := nvidia.LoadUVM(grant.Host, grant.GPUs); err != nil {
 			return start, err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/gpudibs/gpudibs/internal/doctor/process"
 	"github.com/gpudibs/gpudibs/internal/finding"
 	"github.com/gpudibs/gpudibs/internal/gpu"
+	"github.com/gpudibs/gpudibs/internal/ledger"
 	"github.com/gpudibs/gpudibs/internal/term"
 )
 
@@ -31,7 +32,7 @@ func (l nodeList) paths() []string {
 func checkNodes(e *exam) (v verdict) {
 	for _, vendor := range vendors() {
 		gpus := e.Host.GPUs.Of(vendor)
-		leased := e.Process.Getenv(jobVariable) != "" // a lease hides the other GPUs on purpose
+		leased := e.Process.Getenv(ledger.IDVariable) != "" // a lease hides the other GPUs on purpose
 		if len(gpus) == 0 || leased && e.bystander(vendor) {
 			continue
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/gpudibs/gpudibs/internal/finding"
 	"github.com/gpudibs/gpudibs/internal/gpu"
 	"github.com/gpudibs/gpudibs/internal/gpu/sim"
+	"github.com/gpudibs/gpudibs/internal/ledger"
 	"github.com/gpudibs/gpudibs/internal/units"
 )
 
@@ -259,7 +260,7 @@ func TestEveryLeaseIsHealthy(t *testing.T) {
 				for _, i := range indices {
 					grant = append(grant, s.Host.GPUs[i])
 				}
-				s.Process.Environ = access.For(s.Host, grant, view).Environ([]string{jobVariable + "=bcdfghjk"})
+				s.Process.Environ = access.For(s.Host, grant, view).Environ([]string{ledger.IDVariable + "=bcdfghjk"})
 				if view == access.Isolated {
 					s.keep(gpu.Missing, indices...)
 				}

@@ -20,9 +20,6 @@ import (
 	"github.com/gpudibs/gpudibs/internal/units"
 )
 
-// jobVariable is set for every process of a job that dibs started.
-const jobVariable = "DIBS_JOB_ID"
-
 // Use is who has each GPU, leaving out the examined process and its job.
 type Use struct {
 	GPUs      map[gpu.ID]Holding
@@ -63,7 +60,7 @@ func readUse(host *gpu.Host, p *process.Process) *Use {
 	if err != nil {
 		return nil
 	}
-	ourID := ledger.ID(p.Getenv(jobVariable))
+	ourID := ledger.ID(p.Getenv(ledger.IDVariable))
 	ours := slices.IndexFunc(running, func(job ledger.Job) bool { return job.ID == ourID })
 	use := &Use{GPUs: map[gpu.ID]Holding{}, InLease: ourID != "", BusyAbove: site.OutsiderMemory}
 	for _, g := range host.GPUs {

@@ -92,7 +92,7 @@ func parentOf(running []ledger.Job) (parent ledger.Job, ancestor bool) {
 			return running[at], true
 		}
 	}
-	named := ledger.ID(os.Getenv(IDVariable))
+	named := ledger.ID(os.Getenv(ledger.IDVariable))
 	if at := slices.IndexFunc(running, func(job ledger.Job) bool { return job.ID == named }); at >= 0 {
 		return running[at], false
 	}

@@ -22,11 +22,8 @@ import (
 	"github.com/gpudibs/gpudibs/internal/units"
 )
 
-// Variables that a job gets, beside its access plan's.
-const (
-	IDVariable  = "DIBS_JOB_ID"
-	SimVariable = "DIBS_SIM"
-)
+// SimVariable names a job's simulated machine to any dibs inside it.
+const SimVariable = "DIBS_SIM"
 
 // CodeNotGranted is the exit code when Wait runs out: EX_TEMPFAIL.
 const CodeNotGranted = 75

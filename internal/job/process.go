@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/gpudibs/gpudibs/internal/gpu/nvidia"
 	"github.com/gpudibs/gpudibs/internal/inject"
 	"github.com/gpudibs/gpudibs/internal/launch"
+	"github.com/gpudibs/gpudibs/internal/ledger"
 	"github.com/gpudibs/gpudibs/internal/visibility"
 )
 
@@ -63,7 +63,7 @@ func (p *Process) plans(grant Grant) (first, open access.Plan, tempDir string, e
 
 // Variables tell the job its ID, and lead a nested dibs to the same machine and ledger.
 func (g Grant) Variables() map[string]string {
-	variables := map[string]string{IDVariable: string(g.ID)}
+	variables := map[string]string{ledger.IDVariable: string(g.ID)}
 	if g.Host.Simulated != "" {
 		variables[SimVariable] = g.Host.Simulated
 	}
@@ -169,15 +169,7 @@ func (p *Process) start(grant Grant) (Start, error) {
 		}
 	}
 	if len(first.Hide) > 0 && slices.Contains(first.Nodes, nvidia.UVMNode) {
-		loadUVM()
+		_ = nvidia.LoadUVM(grant.Host, grant.GPUs) // CUDA reports it, if the node is still missing
 	}
 	return start, nil
-}
-
-// loadUVM does what CUDA does on its first start after a boot. It takes a setuid helper, which does
-// not work in a user namespace.
-func loadUVM() {
-	if _, err := os.Stat(nvidia.UVMNode); err != nil {
-		_ = exec.Command("nvidia-modprobe", "-u", "-c", "0").Run() // CUDA reports it, if the node is still missing
-	}
 }

@@ -15,6 +15,9 @@ import (
 // ID names a job. It is random, since a counter would be a file that every user can spoil.
 type ID string
 
+// IDVariable gives every process of a job its ID.
+const IDVariable = "DIBS_JOB_ID"
+
 const (
 	idLength = 8
 	// No vowels, so no words; no look-alikes; and a letter first, so that nothing reads it as a number.
