@@ -95,14 +95,14 @@ static void work(int index) {
       std::lock_guard<std::mutex> held(lock);
       blocks.push_back(b);
     }
+    if (step % 29 == 0)
+      OK(cudaStreamSynchronize(s));
     if (step % 37 == 0) {
       OK(cudaStreamDestroy(streams[0]));
       streams[0] = newStream();
     }
     if (step % 53 == 0)
       OK(cudaMemPoolTrimTo(own, 0));
-    if (step % 29 == 0)
-      OK(cudaStreamSynchronize(s));
   }
   while (freeOne(random, streams[1]))
     ;
