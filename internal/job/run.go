@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/gpudibs/gpudibs/internal/discover"
@@ -39,7 +40,8 @@ type Run struct {
 	job     ledger.Job
 	record  *ledger.Record
 	unsaved bool // the ledger would not take the record
-	signals launch.Signals
+	// signals returns once they are being caught.
+	signals func() launch.Signals
 	// starter hears when a detached job is in the ledger.
 	starter *os.File
 
@@ -146,10 +148,13 @@ type Result struct {
 
 // Execute waits for the lease and runs the job to its end.
 func (r *Run) Execute() (Result, error) {
-	r.signals = launch.CatchSignals()
+	// Catching takes as long as claiming free GPUs does, so the two go side by side.
+	r.signals = sync.OnceValue(launch.CatchSignals)
+	go r.signals()
 	r.becomeDetached()
 	r.noteBounds()
 	gpus, err := r.acquire()
+	signals := r.signals()
 	if err != nil {
 		return Result{}, r.fail(err)
 	}
@@ -162,21 +167,21 @@ func (r *Run) Execute() (Result, error) {
 		return Result{}, r.fail(err)
 	}
 	r.announce()
-	if result.Outcome, err = r.launch(start, gpus); err != nil {
+	if result.Outcome, err = r.launch(start, gpus, signals); err != nil {
 		removeAll(start.Remove)
 		return Result{}, r.fail(err)
 	}
 	return result, nil
 }
 
-func (r *Run) launch(start Start, gpus gpu.List) (launch.Outcome, error) {
+func (r *Run) launch(start Start, gpus gpu.List, signals launch.Signals) (launch.Outcome, error) {
 	handover := r.record.Handover()
 	brief := Brief{
 		Record: handover, Simulated: r.Host.Simulated, Remove: start.Remove,
 		FreesLate: len(gpus.Of(gpu.AMD)) > 0 && r.job.Request.Memory == 0 && r.job.Parent == "" && r.job.Team == "", Busy: r.Site.OutsiderMemory,
 	}
 	launcher := launch.Launcher[Brief]{
-		Brief: brief, Descriptors: handover.Descriptors, Signals: r.signals, Say: r.Say,
+		Brief: brief, Descriptors: handover.Descriptors, Signals: signals, Say: r.Say,
 		Release: tenant{brief, r.record}.Release,
 	}
 	run := func(command launch.Command) (launch.Outcome, error) {

@@ -80,7 +80,7 @@ func (r *Run) acquire() (gpu.List, error) {
 		case <-time.After(delay):
 		case <-deadline:
 			expired, pause = true, time.Millisecond
-		case sig := <-r.signals:
+		case sig := <-r.signals():
 			if launch.Ends(sig) {
 				return nil, &ExitError{launch.CodeFor(sig), errInterrupted}
 			}
@@ -113,7 +113,7 @@ func (r *Run) follow(before ledger.Job, ahead int, deadline <-chan time.Time) (e
 			}
 		case <-deadline:
 			return true, nil
-		case sig := <-r.signals:
+		case sig := <-r.signals():
 			if launch.Ends(sig) {
 				return false, &ExitError{launch.CodeFor(sig), errInterrupted}
 			}
@@ -127,6 +127,7 @@ func (r *Run) enqueue(seen look) bool {
 		return true
 	}
 	if r.record == nil {
+		r.signals() // whoever sees it waiting may cancel it
 		defer r.Say(fmt.Sprintf("waiting for %s: %s", r.wanted(), r.why(seen)))
 	}
 	r.publish(r.job)

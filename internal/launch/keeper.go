@@ -49,8 +49,6 @@ type keeper struct {
 
 // Keep is the keeper's main function. It returns the keeper's own exit code, which nobody reads.
 func Keep[B any](adopt func(B) Tenant) int {
-	// Capabilities belong to a thread, and the one that gives them up must be the one that forks.
-	runtime.LockOSThread()
 	fd, err := strconv.Atoi(os.Args[len(os.Args)-1])
 	if err != nil {
 		fmt.Fprintln(os.Stderr, KeeperName+" is started by dibs run")
@@ -69,6 +67,9 @@ func Keep[B any](adopt func(B) Tenant) int {
 		Command: o.Command, reports: json.NewEncoder(line), voice: newVoice(),
 		launcher: os.Getppid(), group: unix.Getpgrp(), timers: make(chan func()),
 	}
+	signals := catch(o.Ignored) // which is slower on a locked thread
+	// Capabilities belong to a thread, and the one that gives them up must be the one that forks.
+	runtime.LockOSThread()
 	if len(k.Hide) > 0 {
 		if err := hide(k.Hide); err != nil {
 			k.report(report{Unconfined: err.Error()})
@@ -78,7 +79,6 @@ func Keep[B any](adopt func(B) Tenant) int {
 	if k.Path == "" { // TryHiding has its answer
 		return 0
 	}
-	signals := catch(o.Ignored)
 	k.tenant = adopt(o.Brief)
 	if k.start() {
 		k.supervise(signals, relayed(incoming))

@@ -119,8 +119,8 @@ func (l Launcher[B]) startKeeper(command Command) (pid int, line *os.File, err e
 		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFD, 0)
 		defer unix.CloseOnExec(fd)
 	}
-	// On a machine with hundreds of cores, Go would otherwise set up for all of them.
-	attributes := &syscall.ProcAttr{Env: append([]string{"GOMAXPROCS=1"}, os.Environ()...), Files: []uintptr{0, 1, 2}}
+	// Go would otherwise set up for each of hundreds of cores, and the C library for each thread.
+	attributes := &syscall.ProcAttr{Env: append([]string{"GOMAXPROCS=1", "MALLOC_ARENA_MAX=1"}, os.Environ()...), Files: []uintptr{0, 1, 2}}
 	if len(command.Hide) > 0 {
 		attributes.Sys = namespaces()
 	}

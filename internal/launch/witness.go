@@ -3,7 +3,6 @@ package launch
 import (
 	"runtime"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -31,42 +30,13 @@ func startWitness() *witness {
 	defer runtime.UnlockOSThread()
 	all, before := unix.Sigset_t{Val: [16]uint64{^uint64(0)}}, unix.Sigset_t{}
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before)
-	pid, errno := forkWitness(uintptr(fds[0]), uintptr(fds[1]))
+	pid := forkWitness(fds[0], fds[1])
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
-	if errno != 0 {
+	if pid < 0 {
 		unix.Close(fds[0])
 		return nil
 	}
-	return &witness{int(pid), fds[0]}
-}
-
-// forkWitness is a bare fork, which costs a fraction of starting a program. The child has no Go
-// runtime: it may not allocate, grow its stack or return.
-//
-//go:nosplit
-//go:norace
-//go:nocheckptr
-func forkWitness(theirs, ours uintptr) (uintptr, syscall.Errno) {
-	pid, _, errno := syscall.RawSyscall6(unix.SYS_CLONE, uintptr(unix.SIGCHLD), 0, 0, 0, 0, 0)
-	if pid != 0 || errno != 0 {
-		return pid, errno
-	}
-	_, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, theirs, 0, 0)
-	_, _, _ = syscall.RawSyscall(unix.SYS_DUP3, ours, 0, 0)
-	_, _, _ = syscall.RawSyscall(unix.SYS_CLOSE_RANGE, 1, uintptr(^uint32(0)), 0)
-	var sig byte
-	var set signalSet
-	var atOnce unix.Timespec
-	for {
-		if n, _, _ := syscall.RawSyscall(unix.SYS_READ, 0, uintptr(unsafe.Pointer(&sig)), 1); n != 1 {
-			_, _, _ = syscall.RawSyscall(unix.SYS_EXIT_GROUP, 0, 0, 0)
-		}
-		set = 1 << (sig - 1)
-		if _, _, errno := syscall.RawSyscall6(unix.SYS_RT_SIGTIMEDWAIT, uintptr(unsafe.Pointer(&set)), 0, uintptr(unsafe.Pointer(&atOnce)), 8, 0, 0); errno != 0 {
-			sig = 0
-		}
-		_, _, _ = syscall.RawSyscall(unix.SYS_WRITE, 0, uintptr(unsafe.Pointer(&sig)), 1)
-	}
+	return &witness{pid, fds[0]}
 }
 
 // saw reports whether the group has had a signal since the last time of asking.
