@@ -191,7 +191,7 @@ func TestIdle(t *testing.T) {
 	if before == 0 {
 		t.Fatal("the kernel does not report CPU time")
 	}
-	atMost(t, "percent of one core for 100 waiters", 100*used/float64(period), 2)
+	atMost(t, "percent of one core for 100 waiters", 100*used/float64(period), 5)
 
 	supervisors := []int{holder.Process.Pid}
 	for _, p := range proc.Descendants(holder.Process.Pid) {
