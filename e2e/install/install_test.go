@@ -26,9 +26,9 @@ setpriv --reuid 65534 "$dibs" run --gpu-memory 1G -- hip-probe alloc 500
 "$dibs" --version
 `
 
-func wantBudgeted(t *testing.T, result testenv.Result, version, rest string) {
+func wantBudgeted(t *testing.T, result testenv.Result, rest string) {
 	t.Helper()
-	if want := "ok\nhipMalloc: error 2\ndibs version " + version + "\n" + rest; result.Code != 0 || result.Stdout != want {
+	if want := "ok\nhipMalloc: error 2\ndibs version 9.8.7\n" + rest; result.Code != 0 || result.Stdout != want {
 		t.Errorf("got %+v\nwant %s", result, want)
 	}
 }
@@ -48,10 +48,10 @@ func TestPackagesFromAClone(t *testing.T) {
 	sh("make -C clone install HAVE_GO= DESTDIR='" + dir + "/staged here' PREFIX=/opt/dibs; mv clone/dist .; rm -rf clone; mv 'staged here/opt/dibs' moved")
 
 	t.Run("make install", func(t *testing.T) {
-		wantBudgeted(t, onRig(t, "dibs="+dir+"/moved/bin/dibs"+budgeted), "9.8.7", "")
+		wantBudgeted(t, onRig(t, "dibs="+dir+"/moved/bin/dibs"+budgeted), "")
 	})
 	t.Run("tarball", func(t *testing.T) {
-		wantBudgeted(t, onRig(t, "tar -xzf "+dir+"/dist/*.tar.gz; ln -s gpudibs-9.8.7-*/bin/dibs link; dibs=./link"+budgeted), "9.8.7", "")
+		wantBudgeted(t, onRig(t, "tar -xzf "+dir+"/dist/*.tar.gz; ln -s gpudibs-9.8.7-*/bin/dibs link; dibs=./link"+budgeted), "")
 	})
 	t.Run("deb", func(t *testing.T) {
 		// Overlays keep the installation from reaching the machine. An image may be set to drop man pages.
@@ -69,10 +69,10 @@ func TestPackagesFromAClone(t *testing.T) {
 			systemd-tmpfiles --create --clean $PWD/rules/tmp.conf /usr/lib/tmpfiles.d/gpudibs.conf
 			stat -c %U /var/tmp/gpudibs; [ ! -e /var/tmp/aged ]; dibs report --json | grep -c '"jobs": 1'
 			dpkg --no-triggers -r gpudibs >&2; [ ! -e /usr/lib/gpudibs ]`)
-		wantBudgeted(t, result, "9.8.7", "root 1777\n1\n1\nroot\n2\n")
+		wantBudgeted(t, result, "root 1777\n1\n1\nroot\n2\n")
 	})
 	t.Run("rpm", func(t *testing.T) {
-		wantBudgeted(t, onRig(t, "rpm --root $PWD/root --nodeps --noscripts -i "+dir+"/dist/*.rpm >&2; dibs=root/usr/bin/dibs"+budgeted+"readlink root/usr/bin/dibs-prolog"), "9.8.7", "dibs\n")
+		wantBudgeted(t, onRig(t, "rpm --root $PWD/root --nodeps --noscripts -i "+dir+"/dist/*.rpm >&2; dibs=root/usr/bin/dibs"+budgeted+"readlink root/usr/bin/dibs-prolog"), "dibs\n")
 	})
 	t.Run("the docs state the glibc that they need", func(t *testing.T) {
 		needs := strings.Trim(strings.TrimPrefix(sh("dpkg-deb -f dist/*.deb Depends"), "libc6 "), "(>= )")
