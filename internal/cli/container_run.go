@@ -91,10 +91,9 @@ func (a *app) dryRunContainer(run *job.Run, box *container.Job, asJSON bool) err
 	}
 	if asJSON {
 		return printJSON(a.stdout, struct {
-			Simulated string   `json:"simulated,omitempty"`
-			GPUs      []int    `json:"gpus"`
-			Command   []string `json:"command"`
-		}{grant.Host.Simulated, grant.GPUs.Indices(), start.Command.Args})
+			preview
+			Command []string `json:"command"`
+		}{previewOf(grant), start.Command.Args})
 	}
 	a.markSimulated(grant.Host)
 	_, err = fmt.Fprintln(a.stdout, term.CleanLines(term.ShellQuote(start.Command.Args...)))

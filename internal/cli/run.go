@@ -72,6 +72,14 @@ The exit code is the command's, or 128+N for signal N. Those of dibs itself are
 	return command
 }
 
+// preview heads the JSON of every --dry-run.
+type preview struct {
+	Simulated string `json:"simulated,omitempty"`
+	GPUs      []int  `json:"gpus"`
+}
+
+func previewOf(grant job.Grant) preview { return preview{grant.Host.Simulated, grant.GPUs.Indices()} }
+
 func (a *app) dryRun(run *job.Run, process *job.Process, asJSON bool) error {
 	grant, err := run.Preview()
 	if err != nil {
@@ -83,10 +91,9 @@ func (a *app) dryRun(run *job.Run, process *job.Process, asJSON bool) error {
 	}
 	if asJSON {
 		return printJSON(a.stdout, struct {
-			Simulated string `json:"simulated,omitempty"`
-			GPUs      []int  `json:"gpus"`
+			preview
 			access.Plan
-		}{grant.Host.Simulated, grant.GPUs.Indices(), plan})
+		}{previewOf(grant), plan})
 	}
 	a.markSimulated(grant.Host)
 	table := term.NewTable()
