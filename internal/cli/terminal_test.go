@@ -151,6 +151,20 @@ func TestJobControl(t *testing.T) {
 	b.Idle()
 }
 
+// On one processor the command often runs before the keeper has left its group.
+func TestCtrlZAtTheVeryStart(t *testing.T) {
+	b := newBox(t, "h100x8")
+	testenv.Write(t, b.Dir, map[string]string{"stop.c": "#include <signal.h>\nint main(void) { return kill(0, SIGTSTP); }"})
+	b.Must("gcc -o stop stop.c")
+	term := openTerminal(t, b)
+	term.send("taskset -pc $(taskset -pc $$ | grep -o '[0-9]*$') $$\n", "ready> ")
+	for range 20 {
+		term.send("dibs run -- ./stop\n", "Stopped")
+		term.send("fg; echo code=$?\n", "code=0")
+	}
+	b.Idle()
+}
+
 func TestAnInteractiveShellInALease(t *testing.T) {
 	b := newBox(t, "h100x8")
 	term := openTerminal(t, b)
@@ -171,9 +185,9 @@ func TestAHangUpSparesDetachedJobsAndThoseThatIgnoreIt(t *testing.T) {
 	term := openTerminal(t, b)
 	testenv.Write(t, b.Dir, map[string]string{"job": `echo $$ >$1; until [ -e go ]; do sleep 0.01; done; touch $1.done`})
 	term.send("dibs run -- sh job mortal &\nnohup dibs run -- sh job nohup &\ndibs run --detach -- sh job detached\n", "is detached")
-	term.send("dibs run --detach --gpus 8 -- sh job queued\n", "is detached")
 	b.PID("mortal")
 	b.PID("nohup")
+	term.send("dibs run --detach --gpus 8 -- sh job queued\n", "is detached")
 	term.master.Close()
 	testenv.Eventually(t, "the plain job is hung up on", func() bool { return len(b.Status().Jobs) == 3 })
 	if done := b.Must("touch go; dibs wait --all; echo *.done"); done != "detached.done nohup.done queued.done" {

@@ -38,6 +38,7 @@ type keeper struct {
 	launcher int
 	group    int // the launcher's process group
 	witness  *witness
+	pauses   pauses
 
 	command, after int // PIDs, or 0 once reaped
 	afterFailed    bool
@@ -93,7 +94,8 @@ func Keep[B any](adopt func(B) Tenant) int {
 // told to: a caught signal is reset when a program starts, and an ignored one stays ignored.
 func catch(ignored signalSet) <-chan os.Signal {
 	signals := make(chan os.Signal, 32)
-	signal.Notify(signals, append(ending(), unix.SIGCHLD, unix.SIGPIPE)...)
+	// Until it has left the group, Ctrl-Z would stop the keeper, whose word the launcher awaits to stop.
+	signal.Notify(signals, append(ending(), unix.SIGCHLD, unix.SIGPIPE, unix.SIGTSTP)...)
 	for sig := unix.SIGHUP; sig <= unix.SIGSYS; sig++ {
 		if ignored.has(sig) && sig != unix.SIGCHLD {
 			signal.Ignore(sig)
@@ -185,7 +187,7 @@ func (k *keeper) pass(sig syscall.Signal) {
 		k.stop(Cancelled, "the job was cancelled")
 	case k.command != 0:
 		group, _ := unix.Getpgid(k.command)
-		if !k.witness.saw(sig) || group != k.group {
+		if k.pauses.due(sig, k.witness.saw(sig) && group == k.group) {
 			_ = unix.Kill(k.command, sig)
 		}
 	}
@@ -203,6 +205,7 @@ func (k *keeper) reap() bool {
 					k.outcome.Code = exitCode(status)
 				}
 			case pid == k.command && status.Stopped():
+				k.pauses.stoppedBy(status.StopSignal())
 				k.report(report{Stopped: status.StopSignal()})
 			case pid == k.command:
 				k.wakeLauncher()

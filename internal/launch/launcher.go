@@ -86,6 +86,7 @@ func (l Launcher[B]) Run(command Command) (Outcome, error) {
 				return *r.Lingering, nil
 			case r.Released != nil:
 				await(keeper)
+				l.Signals.awaitInterrupt(r.Released.Code)
 				return *r.Released, nil
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"os/signal"
 	"runtime"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -45,8 +46,12 @@ func raiseByDefault(sig syscall.Signal) {
 	install := func(action, old *[4]uint64) {
 		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(action)), uintptr(unsafe.Pointer(old)), 8, 0, 0)
 	}
-	install(&byDefault, &handler) // refused for SIGSTOP, which needs none of this
+	// It is sent first and let in last. If another stops the process meanwhile, SIGCONT wipes ours out.
+	only, before := unix.Sigset_t{Val: [16]uint64{1 << (sig - 1)}}, unix.Sigset_t{}
+	_ = unix.PthreadSigmask(unix.SIG_BLOCK, &only, &before)
 	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), sig)
+	install(&byDefault, &handler) // refused for SIGSTOP, which needs none of this
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
 	install(&handler, nil)
 }
 
@@ -69,6 +74,18 @@ func DieIfInterrupted(code int) {
 
 // interrupted is set once the launcher has had SIGINT.
 var interrupted bool
+
+// awaitInterrupt gives a Ctrl-C that has ended the job time to reach the launcher's channel as well.
+func (s Signals) awaitInterrupt(code int) {
+	for timeout := time.After(settleTime); code == CodeSignal+int(unix.SIGINT) && !interrupted; {
+		select {
+		case sig := <-s:
+			interrupted = sig == unix.SIGINT
+		case <-timeout:
+			return
+		}
+	}
+}
 
 // CodeFor gives the exit code of a launcher that a signal ended while it waited.
 func CodeFor(sig os.Signal) int {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -27,6 +28,12 @@ type Box struct {
 // NewBox sets up for the given dibs, on a simulated machine unless that is empty.
 func NewBox(t testing.TB, dibs, simulated string) *Box {
 	t.Helper()
+	// Under nohup, or in the background of a script, commands would inherit these as ignored.
+	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(sig) {
+			signal.Notify(make(chan os.Signal, 1), sig)
+		}
+	}
 	dir := OpenDir(t)
 	Write(t, dir, map[string]string{"config.toml": ""})
 	return &Box{T: t, Dir: dir, dibs: dibs, Env: []string{
