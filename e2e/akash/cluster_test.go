@@ -33,7 +33,7 @@ func TestOrdersOnACluster(t *testing.T) {
 	c := cluster.Start(t, "mi210")
 	c.Install(t, "--set", "akashLabels=true")
 	c.WaitAllocatable(t, "amd.com/gpu", 8)
-	cluster.Until(t, "the node has Akash's labels", func() bool { return c.NodeState(t).Metadata.Labels["akash.network"] == "true" })
+	c.WaitLabel(t, "akash.network", "true")
 
 	t.Run("match", func(t *testing.T) { testMatch(t, c) })
 	t.Run("run", func(t *testing.T) { testRun(t, c) })

@@ -162,6 +162,17 @@ func (c *Cluster) WaitAllocatable(t testing.TB, resource string, count int) {
 	})
 }
 
+// WaitLabel waits until the node has a label, and returns all that it has then. The agent writes its
+// labels in one patch, which may come before or after kubelet's report of the capacity.
+func (c *Cluster) WaitLabel(t testing.TB, key, value string) (labels map[string]string) {
+	t.Helper()
+	Until(t, "the label "+key+" is "+value, func() bool {
+		labels = c.NodeState(t).Metadata.Labels
+		return labels[key] == value
+	})
+	return labels
+}
+
 // Until is testenv.Eventually at a pace that leaves the cores to the cluster: each look starts kubectl.
 func Until(t testing.TB, what string, done func() bool) {
 	t.Helper()

@@ -48,10 +48,10 @@ func TestAMDNode(t *testing.T) {
 
 func (n node) appear(t *testing.T) {
 	n.WaitAllocatable(t, amdGPU, 8)
-	labels := n.NodeState(t).Metadata.Labels
+	labels := n.WaitLabel(t, "akash.network", "true")
 	for key, want := range map[string]string{
 		"gpudibs.github.io/vendor": "amd", "gpudibs.github.io/model": "mi210", "gpudibs.github.io/count": "8",
-		"gpudibs.github.io/memory-mib": "65520", "gpudibs.github.io/partition": "none", "akash.network": "true",
+		"gpudibs.github.io/memory-mib": "65520", "gpudibs.github.io/partition": "none",
 		"akash.network/capabilities.gpu.vendor.amd.model.mi210":          "8",
 		"akash.network/capabilities.gpu.vendor.amd.model.mi210.ram.64Gi": "8",
 	} {
@@ -62,7 +62,7 @@ func (n node) appear(t *testing.T) {
 
 // settled comes late, so that the agent's next reading and kubelet's next probe are not waited for.
 func (n node) settled(t *testing.T) {
-	n.Kubectl(t, "wait", "--for", `jsonpath={.metadata.labels.gpudibs\.github\.io/driver}=6.8.5`, "--timeout", "90s", "node/"+cluster.Node)
+	n.WaitLabel(t, "gpudibs.github.io/driver", "6.8.5")
 	n.Kubectl(t, "rollout", "status", "--timeout", "90s", "-n", cluster.Namespace, "daemonset/gpudibs-node")
 }
 

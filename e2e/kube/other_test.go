@@ -51,10 +51,9 @@ func TestNVIDIA(t *testing.T) {
 
 	n.Kubectl(t, "label", "node", cluster.Node, "gpudibs.github.io/offer=nvidia")
 	n.WaitAllocatable(t, "nvidia.com/gpu", 3)
-	state := n.NodeState(t)
-	equal(t, "AMD GPUs", state.Status.Capacity[amdGPU], "")
-	equal(t, "the vendor", state.Metadata.Labels["gpudibs.github.io/vendor"], "nvidia")
-	equal(t, "the model of a T4 and two H100", state.Metadata.Labels["gpudibs.github.io/model"], "mixed")
+	equal(t, "AMD GPUs", n.NodeState(t).Status.Capacity[amdGPU], "")
+	labels := n.WaitLabel(t, "gpudibs.github.io/vendor", "nvidia")
+	equal(t, "the model of a T4 and two H100", labels["gpudibs.github.io/model"], "mixed")
 
 	n.run(t, pod{name: "pair", resource: "nvidia.com/gpu", count: 2, class: "nvidia", env: "{name: NVIDIA_VISIBLE_DEVICES, value: all}"})
 	equal(t, "the nodes of the two that are alike", n.gpuNodes(t, "pair"), "/dev/nvidia-uvm /dev/nvidia1 /dev/nvidia2 /dev/nvidiactl")
@@ -80,8 +79,8 @@ func TestNVIDIA(t *testing.T) {
 // hostsDriver has the agent, and then pods, load libraries that only the host has.
 func (n node) hostsDriver(t *testing.T) {
 	n.WaitAllocatable(t, "nvidia.com/gpu", 2)
-	n.Kubectl(t, "wait", "--for", `jsonpath={.metadata.labels.gpudibs\.github\.io/driver}=570.86.15`, "--timeout", "90s", "node/"+cluster.Node)
-	equal(t, "the memory, which only NVML tells", n.NodeState(t).Metadata.Labels["gpudibs.github.io/memory-mib"], "81920")
+	labels := n.WaitLabel(t, "gpudibs.github.io/driver", "570.86.15")
+	equal(t, "the memory, which only NVML tells", labels["gpudibs.github.io/memory-mib"], "81920")
 
 	n.Shell(t, "mv /dev/nvidia1 /dev/kept")
 	n.WaitAllocatable(t, "nvidia.com/gpu", 1)
