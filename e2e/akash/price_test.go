@@ -25,11 +25,7 @@ import (
 
 func read(t *testing.T, path ...string) []byte {
 	t.Helper()
-	data, err := os.ReadFile(testenv.Repo(t, path...))
-	if err != nil {
-		t.Fatal(err)
-	}
-	return data
+	return testenv.Read(t, testenv.Repo(t, path...))
 }
 
 func write(t *testing.T, path, text string) {

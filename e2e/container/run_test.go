@@ -83,6 +83,15 @@ func (r *rig) budget(t *testing.T) {
 	})
 }
 
+// awaitContainer waits for the file that a container makes once it runs.
+func awaitContainer(t *testing.T, file string) {
+	t.Helper()
+	testenv.Eventually(t, "the container starts", func() bool {
+		_, err := os.Stat(file)
+		return err == nil
+	})
+}
+
 // lease ends a job in each way, and has the GPU's next holder look for the container.
 func (r *rig) lease(t *testing.T) {
 	r.each(t, callers()[2:], func(t *testing.T, r *rig, c caller) {
@@ -104,10 +113,7 @@ func (r *rig) lease(t *testing.T) {
 				t.Cleanup(func() { r.must(t, c.user, in, "touch stop") })
 				r.must(t, c.user, in, "PATH=$PWD:$PATH", c.run("--gpu-ids 2"), "-v $PWD:/w -w /w", image,
 					`sh -c 'trap exit TERM; echo $DIBS_JOB_ID >id; mv id started; until [ -e stop ]; do sleep 0.05; done' >log 2>&1 & echo $! >dibs.pid`)
-				testenv.Eventually(t, "the container starts", func() bool {
-					_, err := os.Stat(filepath.Join(dir, "started"))
-					return err == nil
-				})
+				awaitContainer(t, filepath.Join(dir, "started"))
 				if second := testenv.Run(t, r.command(c.user, "dibs run --gpu-ids 2 --wait 0 -- true")); second.Code != 75 {
 					t.Errorf("a second job, while the container runs: %+v", second)
 				}
@@ -123,10 +129,7 @@ func (r *rig) ownStore(t *testing.T) {
 	const store = "--root /var/lib/other --runroot /run/other --tmpdir /run/other-tmp --storage-driver vfs"
 	r.must(t, "root", "podman", store, "import - localhost/other:1 <rig/img/layer.tar")
 	r.must(t, "root", "dibs container run --", store, "-v $PWD:/w localhost/other:1 sh -c 'touch /w/in-other; exec sleep 600' >other.log 2>&1 & echo $! >other.pid")
-	testenv.Eventually(t, "the container starts", func() bool {
-		_, err := os.Stat(filepath.Join(r.dir, "in-other"))
-		return err == nil
-	})
+	awaitContainer(t, filepath.Join(r.dir, "in-other"))
 	r.must(t, "root", "kill -9 $(cat other.pid)")
 	expect(t, "containers that the next holder finds", r.must(t, "root", "dibs run --gpus all --confine off --wait 60s -- podman", store, "ps -aq"), "")
 }

@@ -13,19 +13,10 @@ import (
 
 var fenced = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$")
 
-func page(t *testing.T, path string) string {
-	t.Helper()
-	text, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return string(text)
-}
-
 // readmeBlock is the README's one code block in a language, so that none is added without a test.
 func readmeBlock(t *testing.T, language string) string {
 	t.Helper()
-	blocks := slices.DeleteFunc(fenced.FindAllStringSubmatch(page(t, testenv.Repo(t, "README.md")), -1),
+	blocks := slices.DeleteFunc(fenced.FindAllStringSubmatch(string(testenv.Read(t, testenv.Repo(t, "README.md"))), -1),
 		func(block []string) bool { return block[1] != language })
 	if len(blocks) != 1 {
 		t.Fatalf("the README has %d blocks of %s", len(blocks), language)
@@ -80,7 +71,7 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 	top, _ := filepath.Glob(testenv.Repo(t, "*.md"))
 	docs, _ := filepath.Glob(testenv.Repo(t, "docs", "*.md"))
 	link, heading := regexp.MustCompile(`\]\(([^):#]*)#?([^):]*)\)`), regexp.MustCompile(`(?m)^#+ (.*)`)
-	prose := func(path string) string { return fenced.ReplaceAllString(page(t, path), "") }
+	prose := func(path string) string { return fenced.ReplaceAllString(string(testenv.Read(t, path)), "") }
 	anchor := func(title string) string {
 		return strings.ReplaceAll(regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(title), ""), " ", "-")
 	}

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/gpudibs/gpudibs/internal/proc"
+	"github.com/gpudibs/gpudibs/internal/testenv"
 )
 
 // A launcher gives up its streams and reaps every child, so it gets a process of its own.
@@ -51,8 +51,7 @@ until [ -s helper ] && [ "$(cut -d' ' -f5 /proc/$PPID/stat)" = $PPID ]; do sleep
 				for file, want := range map[string]bool{"helper": spared, "child": false} {
 					text, _ := os.ReadFile(filepath.Join(dir, file))
 					pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
-					stat, found := proc.Read(pid)
-					alive := found && stat.State != 'Z'
+					alive := testenv.Alive(pid)
 					if alive != want || err != nil {
 						t.Errorf("the %s is alive: %v, %v", file, alive, err)
 					}

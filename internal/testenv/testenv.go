@@ -102,6 +102,16 @@ func Tree(t testing.TB) string {
 	return dir
 }
 
+// Read gives the content of a file that must be there.
+func Read(t testing.TB, path string) []byte {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return content
+}
+
 // Write makes files under a root, with the folders that they need.
 func Write(t testing.TB, root string, files map[string]string) {
 	t.Helper()

@@ -1,6 +1,0 @@
-//go:build !cgo
-
-package nvidia
-
-// Release has nothing to close without cgo.
-func Release() {}
