@@ -8,6 +8,9 @@ VERSION ?= $(GIT_VERSION:v%=%)
 HAVE_GO := $(shell command -v $(GO))
 STAMP    = -s -w -X github.com/gpudibs/gpudibs/internal/tree.version=$(VERSION)
 GOBUILD  = $(GO) build -ldflags '$(STAMP)'
+# -D does nothing here but keep the engines' runtime apart from the stock one in Go's build cache.
+# Raise its number with each change to the script.
+GOENGINE = $(GOBUILD) -buildmode=c-shared -toolexec '"$(CURDIR)/mk/engine-toolexec"' -gcflags runtime=-D=engine1
 
 # go-nvml binds every NVML call, the deprecated ones too.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations

@@ -14,7 +14,7 @@ lib/gpudibs/libdibs-hip.so: $(wildcard preload/hip/*.[ch])
 BUDGET_NOLIBC = $(if $(findstring aarch64,$(shell $(CC) -dumpmachine)),-mno-outline-atomics)
 
 lib/gpudibs/libdibs-hip-engine.so: FORCE
-	$(GOBUILD) -buildmode=c-shared -o $@ ./preload/hip/engine
+	$(GOENGINE) -o $@ ./preload/hip/engine
 	@rm -f $(@:.so=.h)
 
 # The shim is linked against an empty library, only to need the real NVML under that name.

@@ -12,7 +12,7 @@ lib/gpudibs/libdibs-cuda.so: preload/cuda/shim/shim.c preload/cuda/engine/hooks.
 	@rm $@.empty
 
 lib/gpudibs/libdibs-cuda-engine.so: FORCE
-	$(GOBUILD) -buildmode=c-shared -o $@ ./preload/cuda/engine
+	$(GOENGINE) -o $@ ./preload/cuda/engine
 	@rm -f $(@:.so=.h)
 
 bin/gpu-bench.test: FORCE

@@ -92,7 +92,7 @@ const (
 func TestDefrag(t *testing.T) {
 	scenarios(t, defrag, "", "frag", "frag_in_own_pool", "waits_only_when_full", "by_lookup", "frees_of_every_kind", "scratch_space",
 		"pool_attributes", "gives_back", "last_resort", "capture", "two_devices", "outlives_its_context", "threads", "forks", "signals",
-		"limits_stay", "context_made_unseen")
+		"signals_blocked_first", "limits_stay", "context_made_unseen")
 	scenarios(t, defrag, "dibs: .*address space ran out.*ulimit -v.*\n", "few_addresses")
 }
 
