@@ -27,9 +27,11 @@ include $(wildcard mk/*.mk)
 test: all
 	$(GO) test ./...
 
+# golangci-lint caches findings by content, but looks for their nolint comments in the checkout that
+# first had them, which may be gone. So each checkout has a cache of its own.
 lint:
 	$(GO) vet -tags e2e,gpu,bench ./...
-	golangci-lint run
+	GOLANGCI_LINT_CACHE="$${GOLANGCI_LINT_CACHE:-$${XDG_CACHE_HOME:-$$HOME/.cache}/golangci-lint}/$$(pwd -P | cksum | cut -d' ' -f1)" golangci-lint run
 
 # Each rig has namespaces of its own, and spends much of its time waiting.
 e2e: all
