@@ -78,6 +78,12 @@ func TestAConfinedJobCannotReachOtherGPUs(t *testing.T) {
 	}
 }
 
+func TestAJobWithNothingToHideIsInNoNamespace(t *testing.T) {
+	want(t, onRig(t, "mi210", `
+		show='readlink /proc/self/ns/user /proc/self/ns/mnt'
+		for gpus in 8 7; do `+asNobody+`dibs run --gpus $gpus -- $show | grep -cFx "$($show)" || true; done`), "2\n0")
+}
+
 func TestGroupAccessSurvivesAndAForbiddenNodeIsHidden(t *testing.T) {
 	want(t, onRig(t, "mi210", `
 		chgrp 4444 /dev/kfd /dev/dri/*; chmod 660 /dev/kfd /dev/dri/*; chmod 600 /dev/dri/renderD135

@@ -52,8 +52,12 @@ func Main() int {
 		return job.Keep()
 	}
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
-	root := a.root()
-	root.SetArgs(append(aliases[filepath.Base(os.Args[0])], os.Args[1:]...))
+	args, needed := append(aliases[filepath.Base(os.Args[0])], os.Args[1:]...), commands
+	if len(args) > 0 && args[0] == "run" { // a job need not pay for building the others
+		needed = []func(*app) *cobra.Command{runCommand}
+	}
+	root := a.root(needed)
+	root.SetArgs(args)
 	command, err := root.ExecuteC()
 	if err == nil {
 		return 0
@@ -67,9 +71,9 @@ func Main() int {
 }
 
 // Commands gives the command tree, from which the man pages and completions are made.
-func Commands() *cobra.Command { return new(app).root() }
+func Commands() *cobra.Command { return new(app).root(commands) }
 
-func (a *app) root() *cobra.Command {
+func (a *app) root(constructors []func(*app) *cobra.Command) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "dibs",
 		Short: "Run GPU jobs on shared NVIDIA and AMD machines",
@@ -92,7 +96,7 @@ promised, sees no others, and waits its turn when they are taken.`,
 		&cobra.Group{ID: groupTools, Title: "Tools:"},
 		&cobra.Group{ID: groupPlatforms, Title: "Containers and clusters:"},
 	)
-	for _, constructor := range commands {
+	for _, constructor := range constructors {
 		root.AddCommand(constructor(a))
 	}
 	return root

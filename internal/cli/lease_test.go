@@ -103,6 +103,26 @@ func TestAStoppedWaiterStallsNobody(t *testing.T) {
 	big.Signal(syscall.SIGCONT).Ends(0)
 }
 
+func TestAJobThatDoesNotStartKeepsNoKeeper(t *testing.T) {
+	b := newBox(t, "h100x8")
+	holder := b.Start("run", "--gpus", "all", "--", "cat").Says("runs on")
+	waiter := b.Start("run", "--", "true").Says("waiting")
+	if children := proc.Descendants(waiter.Process.Pid); len(children) > 0 {
+		t.Errorf("the waiter has %+v", children)
+	}
+	holder.Finish().Ends(0)
+	waiter.Ends(0)
+
+	// What a refused job leaves behind falls to the keeper of the job around it, as a sibling of that shell.
+	const settled = `until [ "$(cut -d" " -f5 /proc/$PPID/stat)" = $PPID ]; do sleep 0.01; done; `
+	for _, refused := range []string{"--gpus 9 -- true", "-- no-such-command"} {
+		out := b.Must(`dibs run -- sh -c '` + settled + `dibs run ` + refused + `; echo $?; grep -lx "PPid:.$PPID" /proc/[0-9]*/status | wc -l' 2>/dev/null`)
+		if fields := strings.Fields(out); len(fields) != 2 || fields[0] == "0" || fields[1] != "2" { // the shell and the witness
+			t.Errorf("dibs run %s: code and children are %q", refused, out)
+		}
+	}
+}
+
 // worker leaves the session, closes its descriptors, and ends on SIGTERM only once there is a file "go".
 const worker = `setsid sh -c 'trap "touch termed; until [ -e go ]; do sleep 0.01; done; exit" TERM; echo $$ >worker; while :; do sleep 0.01; done' <&- >&- 2>&- &
 until [ -s worker ]; do sleep 0.01; done`

@@ -69,6 +69,9 @@ func (a *app) newRun(f *runFlags, door job.Door) (*job.Run, error) {
 	if !f.command.Flags().Changed("defrag") {
 		f.Defrag = f.Memory > 0
 	}
+	if f.dryRun {
+		door.Confines = nil // nothing will run
+	}
 	machine, err := a.machine()
 	if err != nil {
 		return nil, err

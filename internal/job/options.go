@@ -130,6 +130,9 @@ type Door struct {
 	Command []string
 	// Remote says that the job's GPU processes may not be descendants of its command.
 	Remote bool
+	// Confines, if set, guesses before the GPUs are read whether Start will hide any. The keeper is then
+	// started ahead.
+	Confines func(Machine) bool
 	// Check, if set, refuses before a wait what Start would refuse after it. The grant is an idle machine's.
 	Check func(Grant) error
 	Start func(Grant) (Start, error)

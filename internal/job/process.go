@@ -28,7 +28,7 @@ type Process struct {
 
 // Door gives the process to a Run.
 func (p *Process) Door() Door {
-	return Door{Command: p.Args, Remote: usesDaemon(p.Args), Check: p.check, Start: p.start}
+	return Door{Command: p.Args, Remote: usesDaemon(p.Args), Confines: p.mayConfine, Check: p.check, Start: p.start}
 }
 
 // Plan is what the job will get.
@@ -73,36 +73,44 @@ func (g Grant) Variables() map[string]string {
 	return variables
 }
 
-func (p *Process) mode(grant Grant) config.Confine {
+func (p *Process) mode(site config.Site) config.Confine {
 	if p.Confine == "" {
-		return grant.Site.Confine
+		return site.Confine
 	}
 	return p.Confine
 }
 
 // confines decides whether to try. A simulated machine has no device files to hide.
 func (p *Process) confines(grant Grant, plan access.Plan) bool {
-	mode := p.mode(grant)
-	if mode == config.ConfineOff || len(plan.Hide) == 0 || grant.Host.Simulated != "" {
+	if p.mode(grant.Site) == config.ConfineOff || len(plan.Hide) == 0 || grant.Host.Simulated != "" {
 		return false
 	}
-	if mode == config.ConfineOn {
-		return true
+	why := p.whyNotConfine(grant.Site)
+	if why != "" {
+		p.masksOnly(why)
 	}
+	return why == ""
+}
+
+// mayConfine is what confines will say if there is something to hide.
+func (p *Process) mayConfine(m Machine) bool {
+	return p.mode(m.Site) != config.ConfineOff && m.Host.Simulated == "" && p.whyNotConfine(m.Site) == ""
+}
+
+// whyNotConfine gives the reason, if any, for which `auto` sets masks only.
+func (p *Process) whyNotConfine(site config.Site) string {
 	set := func(name string) bool { return os.Getenv(name) != "" }
 	switch {
+	case p.mode(site) == config.ConfineOn:
 	case isEngine(p.Args):
-		p.masksOnly("a container engine needs namespaces of its own")
+		return "a container engine needs namespaces of its own"
 	case !launch.NeedsUserNamespace():
-		return true
 	case set("SLURM_JOB_ID"):
-		p.masksOnly("in user namespaces, the tasks of a Slurm job could not use each other's memory")
+		return "in user namespaces, the tasks of a Slurm job could not use each other's memory"
 	case slices.ContainsFunc([]string{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_RANK"}, set):
-		p.masksOnly("in user namespaces, MPI ranks could not use each other's memory")
-	default:
-		return true
+		return "in user namespaces, MPI ranks could not use each other's memory"
 	}
-	return false
+	return ""
 }
 
 func (p *Process) masksOnly(why string) {
@@ -136,7 +144,7 @@ func isEngine(args []string) bool {
 // check spares a job that must be confined, and cannot be, its wait.
 func (p *Process) check(grant Grant) error {
 	plan := access.For(grant.Host, grant.GPUs, access.Isolated)
-	if p.mode(grant) != config.ConfineOn || !p.confines(grant, plan) {
+	if p.mode(grant.Site) != config.ConfineOn || !p.confines(grant, plan) {
 		return nil
 	}
 	if err := launch.TryHiding(plan.Hide); err != nil {
@@ -161,7 +169,7 @@ func (p *Process) start(grant Grant) (Start, error) {
 	if tempDir != "" {
 		start.Remove = []string{tempDir}
 	}
-	if p.mode(grant) == config.ConfineAuto {
+	if p.mode(grant.Site) == config.ConfineAuto {
 		start.Unconfined = func(why string) launch.Command {
 			p.masksOnly(why)
 			p.checkOpen(grant)

@@ -44,6 +44,8 @@ type Run struct {
 	signals func() launch.Signals
 	// starter hears when a detached job is in the ledger.
 	starter *os.File
+	// spare is a keeper that was started in the hope that the job need not wait.
+	spare *launch.Keeper
 
 	// What the wait knows.
 	snapshot ledger.Snapshot
@@ -54,8 +56,8 @@ type Run struct {
 	moved    chan watched
 }
 
-// New checks a request against the machine. It takes nothing yet.
-func New(setting Setting, options Options, door Door) (*Run, error) {
+// New checks a request against the machine. It takes nothing yet. The caller must close the run.
+func New(setting Setting, options Options, door Door) (_ *Run, err error) {
 	if len(options.Note) > MaxNote {
 		return nil, fmt.Errorf("--note has %d bytes, past the limit of %d", len(options.Note), MaxNote)
 	}
@@ -65,6 +67,16 @@ func New(setting Setting, options Options, door Door) (*Run, error) {
 	options.Memory = (options.Memory + units.MiB - 1) / units.MiB * units.MiB
 	r := &Run{Machine: setting.Machine, Say: setting.Say, options: options, door: door, watched: map[watched]bool{}, moved: make(chan watched)}
 	r.snapshot = r.Ledger.Snapshot(ledger.Fronts)
+	// A keeper takes as long to start as all that follows. The job inherits what is open at the fork,
+	// so that comes before any driver is opened, and not while the pipe to a detaching process is.
+	if door.Confines != nil && !options.Detach && len(r.snapshot.Waiting) == 0 {
+		r.spare, _ = launch.StartKeeper(door.Confines(r.Machine)) // the launcher tries again, and reports
+	}
+	defer func() {
+		if err != nil {
+			r.Close()
+		}
+	}()
 	if err := r.Refresh(gpu.Occupancy); err != nil {
 		return nil, err
 	}
@@ -73,7 +85,6 @@ func New(setting Setting, options Options, door Door) (*Run, error) {
 	}
 
 	var allocation *Allocation
-	var err error
 	parent, ancestor := parentOf(r.snapshot.Running)
 	if !ancestor {
 		if allocation, err = setting.Allocation(r.Host); err != nil {
@@ -102,6 +113,9 @@ func New(setting Setting, options Options, door Door) (*Run, error) {
 	r.job.Line = r.job.LineKey()
 	return r, err
 }
+
+// Close ends what was prepared for a job that has not run.
+func (r *Run) Close() { r.spare.Dismiss() }
 
 // Preview gives the grant that the job would get now or, if it would have to wait, on an idle machine.
 func (r *Run) Preview() (Grant, error) {
@@ -175,13 +189,13 @@ func (r *Run) Execute() (Result, error) {
 }
 
 func (r *Run) launch(start Start, gpus gpu.List, signals launch.Signals) (launch.Outcome, error) {
-	handover := r.record.Handover()
+	handover, descriptors := r.record.Handover()
 	brief := Brief{
 		Record: handover, Simulated: r.Host.Simulated, Remove: start.Remove,
 		FreesLate: len(gpus.Of(gpu.AMD)) > 0 && r.job.Request.Memory == 0 && r.job.Parent == "" && r.job.Team == "", Busy: r.Site.OutsiderMemory,
 	}
 	launcher := launch.Launcher[Brief]{
-		Brief: brief, Descriptors: handover.Descriptors, Signals: signals, Say: r.Say,
+		Brief: brief, Descriptors: descriptors, Spare: r.spare, Signals: signals, Say: r.Say,
 		Release: tenant{brief, r.record}.Release,
 	}
 	run := func(command launch.Command) (launch.Outcome, error) {

@@ -43,7 +43,9 @@ type Brief struct {
 
 // Keep is the main function of a job's keeper.
 func Keep() int {
-	return launch.Keep(func(brief Brief) launch.Tenant { return tenant{brief, brief.Record.Adopt()} })
+	return launch.Keep(func(brief Brief, descriptors []int) launch.Tenant {
+		return tenant{brief, brief.Record.Adopt(descriptors)}
+	})
 }
 
 // tenant is the lease, as the keeper holds it.

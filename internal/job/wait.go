@@ -49,6 +49,7 @@ func (r *Run) acquire() (gpu.List, error) {
 		if err != nil || seen.granted != nil {
 			return seen.granted, err
 		}
+		r.spare.Dismiss() // a waiter is one process
 		racing := seen.racing && pause < settleTime/2
 		if expired && !racing {
 			return nil, &ExitError{CodeNotGranted, fmt.Errorf("%s not granted within %s: %s", r.wanted(), units.FormatDuration(r.options.Wait), r.why(seen))}

@@ -49,20 +49,18 @@ type keeper struct {
 }
 
 // Keep is the keeper's main function. It returns the keeper's own exit code, which nobody reads.
-func Keep[B any](adopt func(B) Tenant) int {
+func Keep[B any](adopt func(brief B, descriptors []int) Tenant) int {
 	fd, err := strconv.Atoi(os.Args[len(os.Args)-1])
 	if err != nil {
 		fmt.Fprintln(os.Stderr, KeeperName+" is started by dibs run")
 		return CodeFailed
 	}
-	line := os.NewFile(uintptr(fd), "launcher")
+	unix.CloseOnExec(fd)
+	descriptors, line := receiveDescriptors(fd), os.NewFile(uintptr(fd), "launcher")
 	incoming := bufio.NewReader(line)
 	var o order[B]
 	if text, err := incoming.ReadBytes('\n'); err != nil || json.Unmarshal(text, &o) != nil {
 		return CodeFailed // the launcher is gone
-	}
-	for _, fd := range append(o.Descriptors, fd) {
-		unix.CloseOnExec(fd)
 	}
 	k := &keeper{
 		Command: o.Command, reports: json.NewEncoder(line), voice: newVoice(),
@@ -80,7 +78,11 @@ func Keep[B any](adopt func(B) Tenant) int {
 	if k.Path == "" { // TryHiding has its answer
 		return 0
 	}
-	k.tenant = adopt(o.Brief)
+	if len(descriptors) != o.Descriptors {
+		k.report(report{Failed: "the job's keeper could not take over the lease: it is out of file descriptors, or a security policy forbids passing them"})
+		return CodeFailed
+	}
+	k.tenant = adopt(o.Brief, descriptors)
 	if k.start() {
 		k.supervise(signals, relayed(incoming))
 	}

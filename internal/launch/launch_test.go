@@ -22,7 +22,10 @@ func (nobody) Release(Outcome)    {}
 
 func TestMain(m *testing.M) {
 	if os.Args[0] == KeeperName {
-		os.Exit(Keep(func(struct{}) Tenant { return nobody{} }))
+		os.Exit(Keep(func(struct{}, []int) Tenant { return nobody{} }))
+	}
+	if os.Args[0] == spareName {
+		os.Exit(launchWithSpare(os.Args[1]))
 	}
 	if os.Args[0] == launcherName {
 		launcher := Launcher[struct{}]{Release: func(Outcome) {}, Signals: CatchSignals(), Say: func(string) {}}

@@ -2,11 +2,9 @@ package launch
 
 import (
 	"encoding/json"
-	"fmt"
-	"os"
+	"errors"
 	"os/signal"
 	"slices"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -15,15 +13,13 @@ import (
 	"github.com/gpudibs/gpudibs/internal/proc"
 )
 
-// KeeperName is the name under which this program must call Keep. It does not say dibs, so that
-// `pkill -9 dibs` leaves a process that ends the job.
-const KeeperName = "gpu-job-keeper"
-
 // Launcher runs commands for one tenant, which the keeper makes from the brief.
 type Launcher[B any] struct {
 	Brief B
-	// Descriptors are inherited by the keeper, under the same numbers.
+	// Descriptors are passed to the keeper, for its tenant.
 	Descriptors []int
+	// Spare, if set, was started ahead. It is used if it suits the command, and dismissed if not.
+	Spare *Keeper
 	// Release stands in for Tenant.Release if the keeper is killed.
 	Release func(Outcome)
 	Signals Signals
@@ -32,24 +28,16 @@ type Launcher[B any] struct {
 
 // Run runs the command to its end. If it returns an error, nothing was started or released.
 func (l Launcher[B]) Run(command Command) (Outcome, error) {
-	if err := adoptOrphans(); err != nil {
-		return Outcome{}, fmt.Errorf("the kernel does not let dibs follow a job's processes: %w", err)
-	}
-	// A shell that became dibs by exec has left it its children, which are not the job's.
-	var strangers []proc.Stat
-	if reap(func(int, unix.WaitStatus) {}) {
-		strangers = living()
-	}
-	keeper, line, err := l.startKeeper(command)
+	keeper, err := engage(l.Spare, order[B]{Command: command, Brief: l.Brief}, l.Descriptors)
 	if err != nil {
 		return Outcome{}, err
 	}
-	defer line.Close()
+	defer keeper.line.Close()
 
 	reports := make(chan report)
 	go func() {
 		defer close(reports)
-		for decoder := json.NewDecoder(line); ; {
+		for decoder := json.NewDecoder(keeper.line); ; {
 			var r report
 			if decoder.Decode(&r) != nil {
 				return
@@ -65,15 +53,18 @@ func (l Launcher[B]) Run(command Command) (Outcome, error) {
 		case sig := <-l.Signals:
 			number, _ := sig.(syscall.Signal)
 			interrupted = interrupted || number == unix.SIGINT
-			_ = unix.Sendto(int(line.Fd()), []byte{byte(number)}, unix.MSG_NOSIGNAL, nil) // a dead keeper shows below
+			_ = unix.Sendto(int(keeper.line.Fd()), []byte{byte(number)}, unix.MSG_NOSIGNAL, nil) // a dead keeper shows below
 		case r, alive := <-reports:
 			switch {
 			case !alive:
-				await(keeper)
-				return l.takeOver(command, job, strangers), nil
+				await(keeper.pid)
+				return l.takeOver(command, job, keeper.strangers), nil
 			case r.Unconfined != "":
-				await(keeper)
+				await(keeper.pid)
 				return Outcome{}, &ConfineError{r.Unconfined}
+			case r.Failed != "":
+				await(keeper.pid)
+				return Outcome{}, errors.New(r.Failed)
 			case r.Started != 0:
 				job = r.Started
 				letGo()
@@ -85,7 +76,7 @@ func (l Launcher[B]) Run(command Command) (Outcome, error) {
 			case r.Lingering != nil:
 				return *r.Lingering, nil
 			case r.Released != nil:
-				await(keeper)
+				await(keeper.pid)
 				l.Signals.awaitInterrupt(r.Released.Code)
 				return *r.Released, nil
 			}
@@ -95,47 +86,16 @@ func (l Launcher[B]) Run(command Command) (Outcome, error) {
 
 // TryHiding reports whether a job could be confined, by starting a keeper that has nothing to run.
 func TryHiding(nodes []string) error {
-	keeper, line, err := Launcher[struct{}]{}.startKeeper(Command{Hide: nodes})
+	keeper, err := engage(nil, order[struct{}]{Command: Command{Hide: nodes}}, nil)
 	if err != nil {
 		return err
 	}
-	defer line.Close()
-	defer await(keeper)
-	if r := (report{}); json.NewDecoder(line).Decode(&r) == nil && r.Unconfined != "" {
+	defer keeper.line.Close()
+	defer await(keeper.pid)
+	if r := (report{}); json.NewDecoder(keeper.line).Decode(&r) == nil && r.Unconfined != "" {
 		return &ConfineError{r.Unconfined}
 	}
 	return nil
-}
-
-func (l Launcher[B]) startKeeper(command Command) (pid int, line *os.File, err error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return 0, nil, fmt.Errorf("starting the job's keeper: %w", err)
-	}
-	line = os.NewFile(uintptr(fds[0]), "keeper")
-	defer unix.Close(fds[1])
-
-	// The descriptors keep their numbers, since 3 and up may be the command's: a shell's <(…), or MPI's.
-	for _, fd := range append(slices.Clip(l.Descriptors), fds[1]) {
-		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFD, 0)
-		defer unix.CloseOnExec(fd)
-	}
-	// Go would otherwise set up for each of hundreds of cores, and the C library for each thread.
-	attributes := &syscall.ProcAttr{Env: append([]string{"GOMAXPROCS=1", "MALLOC_ARENA_MAX=1"}, os.Environ()...), Files: []uintptr{0, 1, 2}}
-	if len(command.Hide) > 0 {
-		attributes.Sys = namespaces()
-	}
-	pid, err = syscall.ForkExec("/proc/self/exe", []string{KeeperName, strconv.Itoa(fds[1])}, attributes)
-	if err != nil {
-		line.Close()
-		if attributes.Sys != nil {
-			return 0, nil, &ConfineError{fmt.Sprintf("the kernel refuses a new namespace: %v", err)}
-		}
-		return 0, nil, fmt.Errorf("starting the job's keeper: %w", err)
-	}
-	// A keeper that died before it had the order shows as any dead keeper does.
-	_ = json.NewEncoder(line).Encode(order[B]{command, ignoredAtStart(), l.Descriptors, l.Brief})
-	return pid, line, nil
 }
 
 // takeOver ends a job whose keeper was killed. The job's processes are now this one's.

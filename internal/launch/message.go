@@ -2,26 +2,64 @@ package launch
 
 import (
 	"encoding/json"
+	"errors"
+	"os"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
-// The launcher sends the keeper one order as JSON, and after it single bytes: signals to pass on.
-// The keeper sends reports.
+// The launcher sends the keeper the tenant's descriptors, then one order as JSON, and after it single
+// bytes: signals to pass on. The keeper sends reports.
 
 // order is all that the keeper needs. Brief is for its Tenant.
 type order[B any] struct {
 	Command Command
 	// Ignored are the signals that the launcher's own parent had it ignore, as nohup does.
 	Ignored signalSet
-	// Descriptors are the tenant's, which the command must not inherit.
-	Descriptors []int
+	// Descriptors is how many were sent. The kernel silently drops those that the keeper may not have.
+	Descriptors int
 	Brief       B
+}
+
+// maxDescriptors is how many a keeper has room for.
+const maxDescriptors = 8
+
+// sendDescriptors sends one byte to carry them. It fails if the keeper is gone.
+func sendDescriptors(line *os.File, descriptors []int) error {
+	var rights []byte
+	if len(descriptors) > 0 {
+		rights = unix.UnixRights(descriptors...)
+	}
+	for {
+		if err := unix.Sendmsg(int(line.Fd()), []byte{0}, rights, nil, unix.MSG_NOSIGNAL); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
+
+// receiveDescriptors gives those that arrived. The command will not inherit them.
+func receiveDescriptors(line int) []int {
+	rights := make([]byte, unix.CmsgSpace(4*maxDescriptors))
+	for {
+		_, size, _, _, err := unix.Recvmsg(line, []byte{0}, rights, unix.MSG_CMSG_CLOEXEC)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		messages, _ := unix.ParseSocketControlMessage(rights[:max(size, 0)])
+		if len(messages) == 0 {
+			return nil
+		}
+		descriptors, _ := unix.ParseUnixRights(&messages[0])
+		return descriptors
+	}
 }
 
 // report has one field set.
 type report struct {
-	Unconfined string         `json:",omitempty"` // why nothing was started
+	Unconfined string         `json:",omitempty"` // why the files could not be hidden
+	Failed     string         `json:",omitempty"` // any other reason why nothing was started
 	Started    int            `json:",omitempty"` // the command's PID
 	Stopped    syscall.Signal `json:",omitempty"`
 	// Lingering comes when the launcher may go although the job goes on, and Released when it is over.

@@ -158,30 +158,29 @@ func (r *Record) erase() {
 	}
 }
 
-// Handover is a record on its way to the keeper, which inherits its descriptors.
+// Handover is a record on its way to the keeper.
 type Handover struct {
 	Job  Job
 	Name string
-	// Descriptors are those of the claims, the user's folder and the record, as far as they exist.
-	Descriptors []int
 }
 
-// Handover describes the record for a child process.
-func (r *Record) Handover() Handover {
-	h := Handover{Job: r.Job, Name: r.name, Descriptors: []int{int(r.claims.Fd())}}
+// Handover describes the record for another process, which must be given the descriptors: those of
+// the claims, the user's folder and the record, as far as they exist.
+func (r *Record) Handover() (Handover, []int) {
+	descriptors := []int{int(r.claims.Fd())}
 	if r.folder != nil {
-		h.Descriptors = append(h.Descriptors, r.folder.fd())
+		descriptors = append(descriptors, r.folder.fd())
 	}
 	if r.file != nil {
-		h.Descriptors = append(h.Descriptors, int(r.file.Fd()))
+		descriptors = append(descriptors, int(r.file.Fd()))
 	}
-	return h
+	return Handover{Job: r.Job, Name: r.name}, descriptors
 }
 
 // Adopt makes this process the job's keeper.
-func (h Handover) Adopt() *Record {
+func (h Handover) Adopt(descriptors []int) *Record {
 	files := make([]*os.File, 3)
-	for i, fd := range h.Descriptors {
+	for i, fd := range descriptors {
 		files[i] = os.NewFile(uintptr(fd), "ledger")
 	}
 	r := &Record{Job: h.Job, claims: files[0], file: files[2], name: h.Name}

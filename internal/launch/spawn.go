@@ -1,0 +1,96 @@
+package launch
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpudibs/gpudibs/internal/proc"
+)
+
+// KeeperName is the name under which this program must call Keep. It does not say dibs, so that
+// `pkill -9 dibs` leaves a process that ends the job.
+const KeeperName = "gpu-job-keeper"
+
+// Keeper is a keeper's process, as its launcher sees it. Until it has its order it holds no lease,
+// and it ends if the launcher does.
+type Keeper struct {
+	pid      int // 0 once it is ordered or dismissed
+	line     *os.File
+	confined bool
+	// strangers are the children that a shell left behind when it became dibs by exec. They are not the job's.
+	strangers []proc.Stat
+}
+
+// StartKeeper starts a keeper, in namespaces if it is to hide files. The command will inherit the
+// descriptors that are inheritable now.
+func StartKeeper(confined bool) (*Keeper, error) {
+	if err := adoptOrphans(); err != nil {
+		return nil, fmt.Errorf("the kernel does not let dibs follow a job's processes: %w", err)
+	}
+	k := &Keeper{confined: confined}
+	if reap(func(int, unix.WaitStatus) {}) {
+		k.strangers = living()
+	}
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("starting the job's keeper: %w", err)
+	}
+	k.line = os.NewFile(uintptr(fds[0]), "keeper")
+	defer unix.Close(fds[1])
+	// The keeper's end keeps its number, since 3 and up may be the command's: a shell's <(…), or MPI's.
+	_, _ = unix.FcntlInt(uintptr(fds[1]), unix.F_SETFD, 0)
+
+	// Go would otherwise set up for each of hundreds of cores, and the C library for each thread.
+	attributes := &syscall.ProcAttr{Env: append([]string{"GOMAXPROCS=1", "MALLOC_ARENA_MAX=1"}, os.Environ()...), Files: []uintptr{0, 1, 2}}
+	if confined {
+		attributes.Sys = namespaces()
+	}
+	if k.pid, err = syscall.ForkExec("/proc/self/exe", []string{KeeperName, strconv.Itoa(fds[1])}, attributes); err == nil {
+		return k, nil
+	}
+	k.line.Close()
+	if confined {
+		return nil, &ConfineError{fmt.Sprintf("the kernel refuses a new namespace: %v", err)}
+	}
+	return nil, fmt.Errorf("starting the job's keeper: %w", err)
+}
+
+// Dismiss ends a keeper that has had no order. It does nothing to any other, or to nil.
+func (k *Keeper) Dismiss() {
+	if k != nil && k.pid != 0 {
+		_ = unix.Kill(k.pid, unix.SIGKILL)
+		await(k.pid)
+		k.line.Close()
+		k.pid = 0
+	}
+}
+
+// ordered is a keeper that has its order. The launcher must close its line, and reap it.
+type ordered Keeper
+
+// engage gives the order to the spare keeper if that one can carry it out, and otherwise to a new one.
+func engage[B any](spare *Keeper, o order[B], descriptors []int) (ordered, error) {
+	confined, k := len(o.Command.Hide) > 0, spare
+	if k == nil || k.pid == 0 || k.confined != confined || sendDescriptors(k.line, descriptors) != nil {
+		spare.Dismiss()
+		var err error
+		if k, err = StartKeeper(confined); err != nil {
+			return ordered{}, err
+		}
+		if err := sendDescriptors(k.line, descriptors); err != nil {
+			k.Dismiss()
+			return ordered{}, fmt.Errorf("handing the lease to the job's keeper: %w", err)
+		}
+	}
+	_ = unix.Kill(k.pid, unix.SIGCONT) // a spare stops with its group, and may not have been continued with the launcher
+	o.Ignored, o.Descriptors = ignoredAtStart(), len(descriptors)
+	_ = json.NewEncoder(k.line).Encode(o) // a keeper that dies now shows as any dead keeper does
+	engaged := ordered(*k)
+	k.pid = 0
+	return engaged, nil
+}
