@@ -12,6 +12,7 @@ import (
 	"github.com/gpudibs/gpudibs/internal/akash/sdl"
 	"github.com/gpudibs/gpudibs/internal/akash/yamldoc"
 	"github.com/gpudibs/gpudibs/internal/finding"
+	"github.com/gpudibs/gpudibs/internal/gpu"
 )
 
 func init() { register(akashCommand) }
@@ -29,7 +30,7 @@ func (a *app) akashNodes(path string) ([]inventory.Node, error) {
 	if path != "" {
 		return inventory.Read(path, a.stdin)
 	}
-	host, err := a.host()
+	host, err := a.host(gpu.Telemetry)
 	if err != nil {
 		return nil, err
 	}

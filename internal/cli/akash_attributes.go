@@ -8,6 +8,7 @@ import (
 	"github.com/gpudibs/gpudibs/internal/akash/advertise"
 	"github.com/gpudibs/gpudibs/internal/discover"
 	"github.com/gpudibs/gpudibs/internal/finding"
+	"github.com/gpudibs/gpudibs/internal/gpu"
 )
 
 func akashAttributesCommand(a *app) *cobra.Command {
@@ -34,7 +35,7 @@ GPU to offer.`,
 		} else if *merged {
 			return errors.New("--merged needs --gpus-json FILE, the table to add to")
 		}
-		host, err := a.host()
+		host, err := a.host(gpu.Telemetry)
 		if err != nil {
 			return err
 		}
@@ -54,7 +55,7 @@ GPU to offer.`,
 		case *asJSON:
 			return printJSON(a.stdout, report)
 		case host.Simulated != "":
-			a.say("this is the simulated machine " + host.Simulated)
+			a.say("these attributes describe no real machine")
 		}
 		return report.Write(a.stdout)
 	}

@@ -47,10 +47,13 @@ vfio-pci. A device is named by its index, by its ID, or as "all".`,
 		case err != nil:
 			return err
 		case *check:
-			return a.checkSpecs(cmp.Or(*dir, "/etc/cdi"), specs, *asJSON)
+			return a.checkSpecs(host, cmp.Or(*dir, "/etc/cdi"), specs, *asJSON)
 		case *dir != "":
 			err = a.writeSpecs(*dir, specs)
 		default:
+			if host.Simulated != "" { // a spec has no place to say so
+				a.say("these specs describe no real machine")
+			}
 			err = a.printSpecs(specs)
 		}
 		if err != nil || slices.ContainsFunc(specs, func(s cdi.Spec) bool { return !s.Empty() }) {
@@ -65,7 +68,7 @@ vfio-pci. A device is named by its index, by its ID, or as "all".`,
 }
 
 func (a *app) cdiSpecs(vendors []gpu.Vendor, loadModules bool) (*gpu.Host, []cdi.Spec, error) {
-	host, err := discover.Host(a.sim, gpu.Occupancy)
+	host, err := a.host(gpu.Occupancy)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -124,16 +127,20 @@ func (a *app) writeSpecs(dir string, specs []cdi.Spec) error {
 	return nil
 }
 
-func (a *app) checkSpecs(dir string, specs []cdi.Spec, asJSON bool) error {
+func (a *app) checkSpecs(host *gpu.Host, dir string, specs []cdi.Spec, asJSON bool) error {
 	findings, err := cdi.Check(dir, specs)
 	switch {
 	case err != nil:
 		return err
 	case asJSON:
-		err = printJSON(a.stdout, map[string][]finding.Finding{"findings": findings})
+		err = printJSON(a.stdout, struct {
+			Simulated string            `json:"simulated,omitempty"`
+			Findings  []finding.Finding `json:"findings"`
+		}{host.Simulated, findings})
 	case len(findings) == 0:
 		a.say("no spec in " + dir + " is stale")
 	default:
+		a.markSimulated(host)
 		finding.Write(a.stdout, findings)
 	}
 	if err == nil && finding.HasError(findings) {

@@ -16,9 +16,9 @@ import (
 
 func init() { register(gpusCommand) }
 
-// host reads the machine in full. It may have no GPUs: see discover.NoGPU.
-func (a *app) host() (*gpu.Host, error) {
-	host, err := discover.Host(a.sim, gpu.Telemetry)
+// host reads the machine. It may have no GPUs: see discover.NoGPU.
+func (a *app) host(detail gpu.Detail) (*gpu.Host, error) {
+	host, err := discover.Host(a.sim, detail)
 	if err == nil {
 		a.turnTo(host)
 	}
@@ -54,7 +54,7 @@ func gpusCommand(a *app) *cobra.Command {
 	}
 	asJSON := jsonFlag(command)
 	command.RunE = func(*cobra.Command, []string) error {
-		host, err := a.host()
+		host, err := a.host(gpu.Telemetry)
 		if err != nil {
 			return err
 		}

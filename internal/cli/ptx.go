@@ -113,7 +113,7 @@ func (a *app) ptxBatch(f ptxFlags) (batch ptx.Batch, err error) {
 
 // localArch is that of the first NVIDIA GPU: of the job's, inside one. It is empty if there is none.
 func (a *app) localArch() (ptx.Arch, error) {
-	host, err := a.host()
+	host, err := a.host(gpu.Telemetry)
 	if err != nil {
 		return "", err
 	}

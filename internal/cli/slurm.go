@@ -28,7 +28,7 @@ func slurmCommand(a *app) *cobra.Command {
 }
 
 func (a *app) slurmMachine(hostname string) (*slurm.Machine, error) {
-	host, err := discover.Host(a.sim, gpu.Occupancy)
+	host, err := a.host(gpu.Occupancy)
 	if err != nil {
 		return nil, err
 	}
@@ -85,6 +85,9 @@ Exit with 1 if there is an error.`,
 		if *asJSON {
 			err = printJSON(a.stdout, report)
 		} else {
+			if report.Simulated != "" {
+				a.markSimulated(options.Machine.Host)
+			}
 			writeSlurmReport(a.stdout, report, options.Cluster)
 		}
 		if err == nil && finding.HasError(report.Findings) {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpudibs/gpudibs/internal/discover"
 	"github.com/gpudibs/gpudibs/internal/gpu"
 	"github.com/gpudibs/gpudibs/internal/slurm"
 	"github.com/gpudibs/gpudibs/internal/term"
@@ -82,7 +81,7 @@ it says so and leaves the masks alone. It always exits with 0.`,
 		}
 	}
 	return harmless(command, func() error {
-		host, err := discover.Host(a.sim, gpu.Occupancy)
+		host, err := a.host(gpu.Occupancy)
 		if err != nil {
 			return err
 		}
@@ -118,7 +117,7 @@ on dibs's own errors. Run by hand, it only reports.`,
 			patience = 0
 		}
 		health, err := slurm.Settle(patience, func() (slurm.Health, error) {
-			host, err := discover.Host(a.sim, gpu.Occupancy)
+			host, err := a.host(gpu.Occupancy)
 			if err != nil {
 				return slurm.Health{}, err
 			}

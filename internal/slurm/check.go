@@ -25,6 +25,8 @@ type CheckOptions struct {
 
 // Report is the result of a check.
 type Report struct {
+	// Simulated names the machine that stood in for the hardware.
+	Simulated string `json:"simulated,omitempty"`
 	// Variables are the masks that Slurm sets on any of the nodes.
 	Variables []string          `json:"variables"`
 	Nodes     []NodeReport      `json:"nodes"`
@@ -54,6 +56,9 @@ func Check(gres *conf.Gres, options CheckOptions) (Report, error) {
 		options.Machine = nil
 	}
 	var report Report
+	if options.Machine != nil {
+		report.Simulated = options.Machine.Host.Simulated
+	}
 	var verdict conf.Verdict
 	var masks conf.Masks
 	for _, kind := range kinds {
