@@ -80,37 +80,42 @@ func (p *Process) mode(site config.Site) config.Confine {
 	return p.Confine
 }
 
-// confines decides whether to try. A simulated machine has no device files to hide.
+// confines decides whether to try.
 func (p *Process) confines(grant Grant, plan access.Plan) bool {
-	if p.mode(grant.Site) == config.ConfineOff || len(plan.Hide) == 0 || grant.Host.Simulated != "" {
+	if len(plan.Hide) == 0 {
 		return false
 	}
-	why := p.whyNotConfine(grant.Site)
-	if why != "" {
-		p.masksOnly(why)
+	confine, whyNot := p.policy(grant.Site, grant.Host)
+	if whyNot != "" {
+		p.masksOnly(whyNot)
 	}
-	return why == ""
+	return confine
 }
 
-// mayConfine is what confines will say if there is something to hide.
 func (p *Process) mayConfine(m Machine) bool {
-	return p.mode(m.Site) != config.ConfineOff && m.Host.Simulated == "" && p.whyNotConfine(m.Site) == ""
+	confine, _ := p.policy(m.Site, m.Host)
+	return confine
 }
 
-// whyNotConfine gives the reason, if any, for which `auto` sets masks only.
-func (p *Process) whyNotConfine(site config.Site) string {
+// policy says whether to confine a job that has something to hide. It gives a reason where the user
+// would expect confinement. A simulated machine has no device files.
+func (p *Process) policy(site config.Site, host *gpu.Host) (confine bool, whyNot string) {
 	set := func(name string) bool { return os.Getenv(name) != "" }
-	switch {
-	case p.mode(site) == config.ConfineOn:
+	switch mode := p.mode(site); {
+	case mode == config.ConfineOff || host.Simulated != "":
+		return false, ""
+	case mode == config.ConfineOn:
+		return true, ""
 	case isEngine(p.Args):
-		return "a container engine needs namespaces of its own"
+		return false, "a container engine needs namespaces of its own"
 	case !launch.NeedsUserNamespace():
+		return true, ""
 	case set("SLURM_JOB_ID"):
-		return "in user namespaces, the tasks of a Slurm job could not use each other's memory"
+		return false, "in user namespaces, the tasks of a Slurm job could not use each other's memory"
 	case slices.ContainsFunc([]string{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_RANK"}, set):
-		return "in user namespaces, MPI ranks could not use each other's memory"
+		return false, "in user namespaces, MPI ranks could not use each other's memory"
 	}
-	return ""
+	return true, ""
 }
 
 func (p *Process) masksOnly(why string) {

@@ -19,9 +19,10 @@ const KeeperName = "gpu-job-keeper"
 // Keeper is a keeper's process, as its launcher sees it. Until it has its order it holds no lease,
 // and it ends if the launcher does.
 type Keeper struct {
-	pid      int // 0 once it is ordered or dismissed
+	pid      int
 	line     *os.File
 	confined bool
+	spent    bool // it has had its order, or is dismissed
 	// strangers are the children that a shell left behind when it became dibs by exec. They are not the job's.
 	strangers []proc.Stat
 }
@@ -60,37 +61,36 @@ func StartKeeper(confined bool) (*Keeper, error) {
 	return nil, fmt.Errorf("starting the job's keeper: %w", err)
 }
 
+func (k *Keeper) idle() bool { return k != nil && !k.spent }
+
 // Dismiss ends a keeper that has had no order. It does nothing to any other, or to nil.
 func (k *Keeper) Dismiss() {
-	if k != nil && k.pid != 0 {
+	if k.idle() {
 		_ = unix.Kill(k.pid, unix.SIGKILL)
 		await(k.pid)
 		k.line.Close()
-		k.pid = 0
+		k.spent = true
 	}
 }
 
-// ordered is a keeper that has its order. The launcher must close its line, and reap it.
-type ordered Keeper
-
 // engage gives the order to the spare keeper if that one can carry it out, and otherwise to a new one.
-func engage[B any](spare *Keeper, o order[B], descriptors []int) (ordered, error) {
+// The caller must close that keeper's line, and reap it.
+func engage[B any](spare *Keeper, o order[B], descriptors []int) (*Keeper, error) {
 	confined, k := len(o.Command.Hide) > 0, spare
-	if k == nil || k.pid == 0 || k.confined != confined || sendDescriptors(k.line, descriptors) != nil {
+	if !k.idle() || k.confined != confined || sendDescriptors(k.line, descriptors) != nil {
 		spare.Dismiss()
 		var err error
 		if k, err = StartKeeper(confined); err != nil {
-			return ordered{}, err
+			return nil, err
 		}
 		if err := sendDescriptors(k.line, descriptors); err != nil {
 			k.Dismiss()
-			return ordered{}, fmt.Errorf("handing the lease to the job's keeper: %w", err)
+			return nil, fmt.Errorf("handing the lease to the job's keeper: %w", err)
 		}
 	}
 	_ = unix.Kill(k.pid, unix.SIGCONT) // a spare stops with its group, and may not have been continued with the launcher
 	o.Ignored, o.Descriptors = ignoredAtStart(), len(descriptors)
 	_ = json.NewEncoder(k.line).Encode(o) // a keeper that dies now shows as any dead keeper does
-	engaged := ordered(*k)
-	k.pid = 0
-	return engaged, nil
+	k.spent = true
+	return k, nil
 }
